@@ -1,0 +1,19 @@
+"""Make a T5 text-to-SQL model small and fast by first measuring what it does not need."""
+
+from typing import TYPE_CHECKING, Any
+
+from compress.errors import CompressError, CompressWarning
+
+if TYPE_CHECKING:
+    from compress.runtime.translator import Translator
+
+__all__ = ["CompressError", "CompressWarning", "Translator"]
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded on demand, so that scoring and the records work without onnxruntime.
+    if name == "Translator":
+        from compress.runtime.translator import Translator
+
+        return Translator
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

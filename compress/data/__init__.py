@@ -1,0 +1,1 @@
+"""Data sets, schemas, serialisation with token spans, and the value index."""

@@ -1,0 +1,104 @@
+"""The model's input: question | db_id | table : column , column ( value , value ) | ..."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from compress.data.schema import Schema
+from compress.data.tokens import Vocabulary
+from compress.data.values import Matches, ValueIndex
+from compress.errors import CompressError
+
+MOST_TOKENS = 4096
+"""Attention's time and memory grow with the square of the input, so longer inputs are refused."""
+
+_MOST_QUESTION_CHARACTERS = 4000
+
+
+@dataclass(frozen=True)
+class Node:
+    """The tokens that spell a table's or a column's name."""
+
+    table: str
+    column: str | None
+    span: range
+
+
+@dataclass(frozen=True)
+class Prompt:
+    question: str
+    schema: Schema
+    ids: list[int]
+    text_length: int
+    """The first `text_length` tokens are the section T. The rest, through `</s>`, are S."""
+    values: Matches
+
+
+class Serialiser:
+    """Prompts for one database. Its schema is tokenised once, piece by piece."""
+
+    def __init__(self, schema: Schema, database: Path | None, vocabulary: Vocabulary) -> None:
+        self.schema = schema
+        self._vocabulary = vocabulary
+        # T5 tokenises word by word, so pieces cut at spaces join up to the whole text's tokens.
+        self._tokens = {text: vocabulary.encode(text) for text, _ in self._pieces({})}
+        self._plain = self._encode({})
+        self._check_length(len(self._plain))
+        self._index = ValueIndex(schema, database)
+
+    def prompt(self, question: str) -> Prompt:
+        question = question.strip()
+        if not question:
+            raise CompressError("The question is empty.")
+        if len(question) > _MOST_QUESTION_CHARACTERS:
+            raise CompressError(
+                f"The question has {len(question):,} characters; "
+                f"the limit is {_MOST_QUESTION_CHARACTERS:,}."
+            )
+        try:
+            question.encode()
+        except UnicodeEncodeError as error:
+            raise CompressError("The question is not valid UTF-8 text.") from error
+        text, values = self._vocabulary.encode(question), self._index.match(question)
+        if not text:
+            raise CompressError("The question is empty.")
+        ids = text + (self._encode(values) if values else self._plain)
+        self._check_length(len(ids))
+        return Prompt(question, self.schema, ids, len(text), values)
+
+    def text(self, prompt: Prompt) -> str:
+        return prompt.question + "".join(text for text, _ in self._pieces(prompt.values))
+
+    def nodes(self, prompt: Prompt) -> list[Node]:
+        nodes, start = [], prompt.text_length
+        for text, name in self._pieces(prompt.values):
+            end = start + len(self._piece(text))
+            if name:
+                nodes.append(Node(*name, range(start, end)))
+            start = end
+        return nodes
+
+    def _pieces(self, values: Matches) -> Iterator[tuple[str, tuple[str, str | None] | None]]:
+        yield f" | {self.schema.db_id}", None
+        for t, table in enumerate(self.schema.tables):
+            yield " |", None
+            yield f" {table.name.lower()}", (table.name, None)
+            for c, column in enumerate(table.columns):
+                yield " ," if c else " :", None
+                yield f" {column.lower()}", (table.name, column)
+                if (t, c) in values:
+                    yield f" ( {' , '.join(values[t, c])} )", None
+
+    def _piece(self, text: str) -> list[int]:
+        return self._tokens.get(text) or self._vocabulary.encode(text)
+
+    def _encode(self, values: Matches) -> list[int]:
+        ids = [token for text, _ in self._pieces(values) for token in self._piece(text)]
+        return [*ids, self._vocabulary.end]
+
+    def _check_length(self, length: int) -> None:
+        if length > MOST_TOKENS:
+            raise CompressError(
+                f"The question and the schema of {self.schema.db_id} take {length:,} tokens; "
+                f"the limit is {MOST_TOKENS:,}."
+            )

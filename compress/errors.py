@@ -1,0 +1,9 @@
+"""What the product raises and warns with."""
+
+
+class CompressError(Exception):
+    """Bad input. The message names the cause and is fit to show without a traceback."""
+
+
+class CompressWarning(UserWarning):
+    """An answer was given, but from a shortened schema or cut off at the length limit."""

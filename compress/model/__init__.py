@@ -1,0 +1,1 @@
+"""Checkpoint loading, the T5 forward pass and interventions."""

@@ -1,0 +1,1 @@
+"""Plan search, surgery and healing."""

@@ -1,0 +1,1 @@
+"""Everything that is stored: cuts, plans, results and the bundle's manifest."""

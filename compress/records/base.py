@@ -1,0 +1,66 @@
+"""Frozen records, and how they are read from and written to disk."""
+
+import os
+from pathlib import Path
+from typing import Literal, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
+
+from compress.errors import CompressError
+
+T = TypeVar("T")
+
+
+class Record(BaseModel):
+    # Unknown keys are refused, so that a typo in an edited plan is never silently ignored.
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+class Document(Record):
+    """A record that is a JSON file of its own."""
+
+    format_version: Literal[1] = 1
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        return read_json(path, cls)
+
+    def write(self, path: Path, indent: int | None = 1) -> None:
+        write_atomically(path, (self.model_dump_json(indent=indent) + "\n").encode())
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise CompressError(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise CompressError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+
+
+def read_json(path: Path, kind: type[T]) -> T:
+    try:
+        return TypeAdapter(kind).validate_json(read_text(path))
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"]))
+        if place == "format_version":
+            raise CompressError(
+                f"{path} has format version {first['input']!r}, and this release reads version 1. "
+                "Upgrade compress."
+            ) from error
+        reason = first["msg"].removeprefix("Value error, ")
+        raise CompressError(f"{path} is not valid: {place and place + ': '}{reason}") from error
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """An interruption or a full disk leaves the old file, never half of the new one."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

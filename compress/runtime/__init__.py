@@ -1,0 +1,1 @@
+"""A bundle in, SQL out. Nothing here imports torch."""

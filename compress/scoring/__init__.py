@@ -1,0 +1,1 @@
+"""Exact match, execution and paired intervals."""
