@@ -27,15 +27,24 @@ def query_group(example: Example) -> str:
 
 
 def held_out(examples: Sequence[Example]) -> list[bool]:
-    """For each question, whether it is held out (True) or may be used to choose (False)."""
+    """For each question, whether it is held out (True) or may be used to choose (False).
+
+    The halves are alike in their number of questions and in the size of their schemas, since
+    that size governs latency.
+    """
     groups = [example.schema.db_id for example in examples]
     if len(set(groups)) < _FEWEST_DATABASES:
         groups = [query_group(example) for example in examples]
-    sizes = Counter(groups)
-    order = sorted(sizes)
-    random.Random(SEED).shuffle(order)
-    totals, side = [0, 0], {}
-    for group in sorted(order, key=lambda name: -sizes[name]):
-        side[group] = totals[1] < totals[0]
-        totals[side[group]] += sizes[group]
-    return [side[group] for group in groups]
+    questions, columns = Counter(groups), Counter[str]()
+    for group, example in zip(groups, examples, strict=True):
+        columns[group] += sum(len(table.columns) for table in example.schema.tables)
+
+    def imbalance(half: set[str]) -> float:
+        return sum(
+            weight * abs(sum(sizes[group] for group in half) / max(sizes.total(), 1) - 0.5)
+            for weight, sizes in ((4, questions), (1, columns))
+        )
+
+    names, generator = sorted(questions), random.Random(SEED)
+    half = min((set(generator.sample(names, len(names) // 2)) for _ in range(200)), key=imbalance)
+    return [group in half for group in groups]
