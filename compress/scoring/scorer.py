@@ -1,0 +1,88 @@
+"""Every verdict on a prediction, and accuracy over many."""
+
+from collections.abc import Iterable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import get_args
+
+from compress.data.dataset import Example
+from compress.errors import CompressError
+from compress.records.scores import Accuracy, Hardness, Verdict
+from compress.scoring.exact import exact_match
+from compress.scoring.execution import GoldResult
+from compress.scoring.hardness import hardness
+
+
+class Scorer:
+    """Remembers gold results and verdicts, so the databases must not change while it lives."""
+
+    def __init__(self, suites: Path | None = None) -> None:
+        if suites is not None and not suites.is_dir():
+            raise CompressError(f"There is no folder of test suites at {suites}.")
+        self._suites = suites
+        self._gold = cache(GoldResult)
+        self._hardness = cache(hardness)
+        self._exact_match = cache(exact_match)
+        self._matches = cache(GoldResult.matches)
+        self._suite = cache(self._find_suite)
+
+    def score(self, example: Example, sql: str) -> Verdict:
+        exact = self._exact_match(example.query, sql, example.schema)
+        execution = self.executes(example, sql)
+        return Verdict(
+            sql=sql,
+            exact_match=exact.ours,
+            leaderboard_exact_match=exact.leaderboard,
+            execution=execution,
+            test_suite=None if execution is None else self._passes_suite(example, sql),
+            hardness=self._hardness(example.query, example.schema),
+            gold_error=self._gold(example.database, example.query).error,
+        )
+
+    def executes(self, example: Example, sql: str) -> bool | None:
+        """Whether the query returns the gold query's rows. None when the gold query fails."""
+        return self._matches(self._gold(example.database, example.query), sql)
+
+    def _passes_suite(self, example: Example, sql: str) -> bool | None:
+        passed = None
+        for database in self._suite(example.schema.db_id, example.database):
+            # A file on which the gold query fails says nothing either way.
+            verdict = self._matches(self._gold(database, example.query), sql)
+            if verdict is False:
+                return False
+            passed = passed or verdict
+        return passed
+
+    def _find_suite(self, db_id: str, database: Path) -> list[Path]:
+        folders = [self._suites / db_id] if self._suites else []
+        # Under any other name, the folder is a user's collection of unrelated databases.
+        if database.parent.name == db_id:
+            folders.append(database.parent)
+        for folder in folders:
+            files = sorted(folder.glob("[!.]*.sqlite"))
+            if any(file.name != database.name for file in files):
+                return files
+        return []
+
+
+def summarise(verdicts: Sequence[Verdict]) -> Accuracy:
+    return Accuracy(
+        questions=len(verdicts),
+        exact_match=_percent(v.exact_match for v in verdicts) or 0,
+        leaderboard_exact_match=_percent(v.leaderboard_exact_match for v in verdicts) or 0,
+        execution=_percent(v.execution for v in verdicts) or 0,
+        test_suite=_percent(v.test_suite for v in verdicts),
+        with_suite=sum(v.test_suite is not None for v in verdicts),
+        gold_errors=sum(v.gold_error is not None for v in verdicts),
+    )
+
+
+def by_hardness(verdicts: Sequence[Verdict]) -> dict[str, Accuracy]:
+    """From easy to extra, without the levels that have no questions."""
+    levels = {level: [v for v in verdicts if v.hardness == level] for level in get_args(Hardness)}
+    return {level: summarise(members) for level, members in levels.items() if members}
+
+
+def _percent(outcomes: Iterable[bool | None]) -> float | None:
+    known = [outcome for outcome in outcomes if outcome is not None]
+    return 100 * sum(known) / len(known) if known else None
