@@ -32,7 +32,8 @@ class Conditions:
 class Query:
     select: tuple["Term | Query", ...]
     distinct: bool
-    sources: tuple["str | Query", ...]
+    sources: tuple[str, ...]
+    """A table's name, or a subquery's digest."""
     outer_joins: int
     on: Conditions
     where: Conditions

@@ -48,7 +48,7 @@ _VALUE = re.compile(r"""['"][^'"]*['"]|[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?""", re
 _NAME = re.compile(r"\w+(\.\w+)?")
 
 _COLUMN = "(?:g<D?[ns]>|D?[ns]|<D?[ns]>)"
-_TERM = f"(?:<{_COLUMN}(?:[ms]{_COLUMN})?>|{_COLUMN}(?:[ms]{_COLUMN})?)"
+_TERM = f"(?><{_COLUMN}(?:[ms]{_COLUMN})?>|{_COLUMN}(?:[ms]{_COLUMN})?)"
 _OPERAND = "(?:[vnQ]|<[vQ]>)"
 _CONDITION = f"{_TERM}x?(?:c{_OPERAND}|b{_OPERAND}a{_OPERAND})"
 _CLAUSE_END = "(?=[SFWGOLU>;]|$)"

@@ -57,6 +57,6 @@ def catalogue(schema: Schema) -> Catalogue:
     stand_ins = {}
     for family in families:
         members = [column for column in in_order if column in family]
-        stand_ins.update({member: members[0] for member in members})
+        stand_ins.update(dict.fromkeys(members, members[0]))
     tables = {table: Source(table, frozenset(columns)) for table, columns in names.items()}
     return Catalogue(tables, stand_ins)

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from hashlib import sha256
 
 import sqlglot
 from sqlglot import exp
@@ -13,6 +14,7 @@ from compress.scoring.grammar import official_reading
 from compress.scoring.names import Catalogue, Scope, Source, catalogue
 
 _MOST_CHARACTERS = 20_000
+_DEEPEST = 100
 _VALUE = Term("value")
 
 
@@ -22,7 +24,7 @@ class _Unreadable(Exception):
 
 def parse(sql: str, schema: Schema) -> Query | None:
     """Any SELECT that SQLite knows. None if it is malformed or names what the schema lacks."""
-    return _parse(sql, schema, official=False)
+    return _parse(sql, schema, official=False) if len(sql) <= _MOST_CHARACTERS else None
 
 
 def parse_officially(sql: str, schema: Schema) -> Query | None:
@@ -38,10 +40,10 @@ def _parse(sql: str, schema: Schema, official: bool) -> Query | None:
     names = catalogue(schema)
     try:
         tree = sqlglot.parse(sql, dialect="sqlite")[0]
-        if tree is None:
+        if tree is None or any(leaf.depth > _DEEPEST for leaf in tree.walk() if leaf.is_leaf()):
             return None
         return _Reader(names, _shared_aliases(tree, names) if official else None).outermost(tree)
-    except (SqlglotError, _Unreadable, RecursionError):
+    except (SqlglotError, ValueError, _Unreadable, RecursionError):
         return None
 
 
@@ -67,7 +69,7 @@ class _Reader:
     names: Catalogue
     shared_aliases: Scope | None
     scope: Scope = field(default_factory=Scope)
-    common_tables: Mapping[str, tuple[Query, Source]] = field(default_factory=dict)
+    common_tables: Mapping[str, tuple[str, Source]] = field(default_factory=dict)
     labels: Mapping[str, Term | Query] = field(default_factory=dict)
     stand_ins: Mapping[ColumnName, ColumnName] = field(default_factory=dict)
     keeps_distinct: bool = False
@@ -103,15 +105,19 @@ class _Reader:
     def _nested(self) -> "_Reader":
         return replace(self, stand_ins={}, keeps_distinct=True)
 
-    def _derived(self, node: exp.Expr) -> tuple[Query, Source]:
+    def _derived(self, node: exp.Expr) -> tuple[str, Source]:
         query = replace(self._nested(), keeps_values=True).query(node.this)
         names = node.alias_column_names or next(_branches(node.this))[1].named_selects
-        return query, Source("", None if "*" in names else frozenset(map(str.lower, names)))
+        # Written out in full, WITH tables that each use the last one twice would double in size.
+        digest = sha256(ascii(query).encode()).hexdigest()
+        return digest, Source("", None if "*" in names else frozenset(map(str.lower, names)))
 
-    def _source(self, node: exp.Expr) -> tuple[str | Query, Source]:
+    def _source(self, node: exp.Expr) -> tuple[str, Source]:
         name = node.name.lower()
         if isinstance(node, exp.Subquery):
             return self._derived(node)
+        if isinstance(node.this, exp.Anonymous):
+            return f"{node.this.name.lower()}()", Source("", None)
         if name in self.common_tables:
             return self.common_tables[name]
         if name in self.names.tables:
@@ -123,7 +129,8 @@ class _Reader:
     ) -> Query:
         sources = [(node.alias_or_name.lower(), *self._source(node)) for node in _sources(select)]
         outer = None if self.shared_aliases else self.scope
-        reader = replace(self, scope=Scope([(alias, of) for alias, _, of in sources], outer))
+        scope = Scope([(alias, source) for alias, _, source in sources], outer)
+        reader = replace(self, scope=scope, labels={})
         items = tuple(map(reader._term, select.expressions))
         labels = zip(select.expressions, items, strict=True)
         reader = replace(reader, labels={n.alias.lower(): item for n, item in labels if n.alias})
@@ -190,7 +197,7 @@ class _Reader:
         if isinstance(node, exp.Column | exp.Star):
             return Term("star")
         if isinstance(node, exp.Literal):
-            return self._value(node.name if node.is_string else node.to_py())
+            return self._value(node.name if node.is_string else float(node.name))
         if isinstance(node, exp.Distinct) and not self.keeps_distinct and node.expressions:
             return self._term(node.expressions[0])
         parts: list[Hashable] = []
@@ -205,13 +212,16 @@ class _Reader:
 
     def _column(self, node: exp.Column) -> Term | Query:
         qualifier, name = node.table.lower(), node.name.lower()
-        found = (qualifier and self.shared_aliases or self.scope).find(qualifier, name)
+        scope = self.shared_aliases if qualifier and self.shared_aliases else self.scope
+        found = scope.find(qualifier, name)
         label = None if qualifier else self.labels.get(name)
         # As in SQLite, a result's label comes before a column only in ORDER BY.
         if label and (not found or isinstance(node.parent, exp.Ordered)):
             return label
         if found:
             return Term("column", self.stand_ins.get(found, found))
+        if name == "rowid" and not self.shared_aliases:
+            return Term(name)
         if not qualifier and not self.shared_aliases and node.this.args.get("quoted"):
             return self._value(node.name)  # SQLite reads an unknown "name" as a string.
         raise _Unreadable

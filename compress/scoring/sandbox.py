@@ -18,9 +18,15 @@ _MOST_CELL_BYTES = 16 << 20
 _MOST_RESULT_BYTES = 256 << 20
 _MOST_HEAP_BYTES = 1 << 30
 _STEPS_PER_CHECK = 1000
+_STOPPED = (sqlite3.SQLITE_INTERRUPT, sqlite3.SQLITE_AUTH)
 _READING = frozenset(
     (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
 )
+_VIRTUAL_TABLE_SETUP = (
+    (sqlite3.SQLITE_UPDATE, "sqlite_master"),
+    (sqlite3.SQLITE_PRAGMA, "data_version"),
+)
+"""What json_each and full-text tables ask for. On a read-only connection neither writes."""
 
 
 class QueryError(CompressError):
@@ -47,9 +53,7 @@ class _Guard:
         self._deadline = time.monotonic() + seconds
 
     def authorise(self, action: int, subject: str | None, *_: str | None) -> int:
-        # SQLite asks for the second when it sets up a virtual table such as json_each. The
-        # connection is read-only, so granting it writes nothing.
-        if action in _READING or (action, subject) == (sqlite3.SQLITE_UPDATE, "sqlite_master"):
+        if action in _READING or (action, subject) in _VIRTUAL_TABLE_SETUP:
             return sqlite3.SQLITE_OK
         self.cause = "only reading is allowed"
         return sqlite3.SQLITE_DENY
@@ -84,7 +88,7 @@ def run_query(
         except MemoryError as error:
             raise QueryError("The query failed: it needs too much memory.") from error
         except (sqlite3.Error, UnicodeError) as error:
-            if guard.cause is None and str(error) == "interrupted":
+            if guard.cause is None and getattr(error, "sqlite_errorcode", None) in _STOPPED:
                 # sqlite3 swallows what a callback raises, and Ctrl-C is raised inside one.
                 raise KeyboardInterrupt from None
             cause = guard.cause or str(error).rstrip(".")
