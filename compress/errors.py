@@ -6,4 +6,4 @@ class CompressError(Exception):
 
 
 class CompressWarning(UserWarning):
-    """An answer was given, but from a shortened schema or cut off at the length limit."""
+    """An answer was given, but it was cut off at the length limit."""

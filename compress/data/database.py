@@ -5,11 +5,18 @@ from pathlib import Path
 
 from compress.errors import CompressError
 
+Version = tuple[object, ...]
+
+_HEADER_BYTES = 100
+_WAL_VERSIONS = slice(18, 20)
+
 
 def connect(path: Path) -> sqlite3.Connection:
-    if not path.is_file():
-        raise CompressError(f"There is no database file at {path}.")
-    connection = sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)
+    # Even a read-only connection creates the side files of a WAL database. Where there is no log,
+    # nobody has the database open and the file holds everything.
+    at_rest = _header(path)[_WAL_VERSIONS] == b"\2\2" and not _log(path).exists()
+    uri = f"{path.resolve().as_uri()}?mode=ro&immutable={at_rest:d}"
+    connection = sqlite3.connect(uri, uri=True)
     connection.text_factory = lambda cell: cell.decode(errors="ignore")
     try:
         connection.execute("SELECT count(*) FROM sqlite_master")
@@ -19,6 +26,28 @@ def connect(path: Path) -> sqlite3.Connection:
     return connection
 
 
+def version(path: Path) -> Version:
+    """Differs after any write. The header counts those that come within one tick of the clock."""
+    header = _header(path)
+    files = [path, _log(path)] if header[_WAL_VERSIONS] == b"\2\2" else [path]
+    stats = (file.stat() for file in files if file.exists())
+    return header, *((s.st_dev, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in stats)
+
+
 def quote(name: str) -> str:
     # Backticks, because SQLite reads an unknown name in double quotes as a string.
     return "`" + name.replace("`", "``") + "`"
+
+
+def _header(path: Path) -> bytes:
+    if not path.is_file():
+        raise CompressError(f"There is no database file at {path}.")
+    try:
+        with path.open("rb", buffering=0) as file:
+            return file.read(_HEADER_BYTES)
+    except OSError as error:
+        raise CompressError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def _log(path: Path) -> Path:
+    return Path(f"{path.resolve()}-wal")

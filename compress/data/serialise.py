@@ -1,9 +1,10 @@
 """The model's input: question | db_id | table : column , column ( value , value ) | ..."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from compress.data.dataset import Example
 from compress.data.schema import Schema
 from compress.data.tokens import Vocabulary
 from compress.data.values import Matches, ValueIndex
@@ -33,6 +34,22 @@ class Prompt:
     """The first `text_length` tokens are the section T. The rest, through `</s>`, are S."""
     values: Matches
 
+    @property
+    def text(self) -> str:
+        return self.question + "".join(text for text, _ in _pieces(self.schema, self.values))
+
+
+def _pieces(schema: Schema, values: Matches) -> Iterator[tuple[str, tuple[str, str | None] | None]]:
+    yield f" | {schema.db_id}", None
+    for t, table in enumerate(schema.tables):
+        yield " |", None
+        yield f" {table.name.lower()}", (table.name, None)
+        for c, column in enumerate(table.columns):
+            yield " ," if c else " :", None
+            yield f" {column.lower()}", (table.name, column)
+            if (t, c) in values:
+                yield f" ( {' , '.join(values[t, c])} )", None
+
 
 class Serialiser:
     """Prompts for one database. Its schema is tokenised once, piece by piece."""
@@ -41,12 +58,13 @@ class Serialiser:
         self.schema = schema
         self._vocabulary = vocabulary
         # T5 tokenises word by word, so pieces cut at spaces join up to the whole text's tokens.
-        self._tokens = {text: vocabulary.encode(text) for text, _ in self._pieces({})}
+        self._tokens = {text: vocabulary.encode(text) for text, _ in _pieces(schema, {})}
         self._plain = self._encode({})
         self._check_length(len(self._plain))
         self._index = ValueIndex(schema, database)
 
-    def prompt(self, question: str) -> Prompt:
+    def prompt(self, question: str, values: Matches | None = None) -> Prompt:
+        """`values` stand in for those that the database would match."""
         question = question.strip()
         if not question:
             raise CompressError("The question is empty.")
@@ -59,41 +77,28 @@ class Serialiser:
             question.encode()
         except UnicodeEncodeError as error:
             raise CompressError("The question is not valid UTF-8 text.") from error
-        text, values = self._vocabulary.encode(question), self._index.match(question)
+        text = self._vocabulary.encode(question)
+        values = self._index.match(question) if values is None else values
         if not text:
             raise CompressError("The question is empty.")
         ids = text + (self._encode(values) if values else self._plain)
         self._check_length(len(ids))
         return Prompt(question, self.schema, ids, len(text), values)
 
-    def text(self, prompt: Prompt) -> str:
-        return prompt.question + "".join(text for text, _ in self._pieces(prompt.values))
-
     def nodes(self, prompt: Prompt) -> list[Node]:
         nodes, start = [], prompt.text_length
-        for text, name in self._pieces(prompt.values):
+        for text, name in _pieces(self.schema, prompt.values):
             end = start + len(self._piece(text))
             if name:
                 nodes.append(Node(*name, range(start, end)))
             start = end
         return nodes
 
-    def _pieces(self, values: Matches) -> Iterator[tuple[str, tuple[str, str | None] | None]]:
-        yield f" | {self.schema.db_id}", None
-        for t, table in enumerate(self.schema.tables):
-            yield " |", None
-            yield f" {table.name.lower()}", (table.name, None)
-            for c, column in enumerate(table.columns):
-                yield " ," if c else " :", None
-                yield f" {column.lower()}", (table.name, column)
-                if (t, c) in values:
-                    yield f" ( {' , '.join(values[t, c])} )", None
-
     def _piece(self, text: str) -> list[int]:
         return self._tokens.get(text) or self._vocabulary.encode(text)
 
     def _encode(self, values: Matches) -> list[int]:
-        ids = [token for text, _ in self._pieces(values) for token in self._piece(text)]
+        ids = [token for text, _ in _pieces(self.schema, values) for token in self._piece(text)]
         return [*ids, self._vocabulary.end]
 
     def _check_length(self, length: int) -> None:
@@ -102,3 +107,14 @@ class Serialiser:
                 f"The question and the schema of {self.schema.db_id} take {length:,} tokens; "
                 f"the limit is {MOST_TOKENS:,}."
             )
+
+
+def serialise(examples: Sequence[Example], vocabulary: Vocabulary) -> list[Prompt]:
+    """Each database is scanned once, and only one index is held at a time."""
+    prompts: dict[int, Prompt] = {}
+    for database, schema in {example.database: example.schema for example in examples}.items():
+        serialiser = Serialiser(schema, database, vocabulary)
+        for index, example in enumerate(examples):
+            if example.database == database:
+                prompts[index] = serialiser.prompt(example.question)
+    return [prompts[index] for index in range(len(examples))]

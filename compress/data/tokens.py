@@ -4,6 +4,9 @@ import re
 
 from tokenizers import Regex, Tokenizer, pre_tokenizers
 
+MOST_NEW_TOKENS = 200
+"""An answer that has not ended by then is cut off."""
+
 _QUOTED = re.compile(r"""('[^']*'|"[^"]*")""")
 
 
@@ -24,6 +27,10 @@ class Vocabulary:
 
     def encode(self, text: str) -> list[int]:
         return self._tokenizer.encode(text, add_special_tokens=False).ids
+
+    def encode_bare(self, text: str) -> list[int]:
+        """As it is spelled with no space before it, such as after a bracket or a quote."""
+        return self.encode(f'"{text}')[1:]
 
     def encode_with_offsets(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
         encoding = self._tokenizer.encode(text, add_special_tokens=False)

@@ -40,3 +40,6 @@ class Difference(Record):
     high: float
     gained: int
     lost: int
+
+    def __str__(self) -> str:
+        return f"{self.points:+.1f} points (95% interval {self.low:+.1f} to {self.high:+.1f})"

@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import get_args
 
 from compress.data.dataset import Example
+from compress.data.sampling import query_group
+from compress.scoring.intervals import paired_difference
 from compress.errors import CompressError
-from compress.records.scores import Accuracy, Hardness, Verdict
+from compress.records.scores import Accuracy, Difference, Hardness, Verdict
 from compress.scoring.exact import exact_match
 from compress.scoring.execution import GoldResult
 from compress.scoring.hardness import hardness
@@ -81,6 +83,14 @@ def by_hardness(verdicts: Sequence[Verdict]) -> dict[str, Accuracy]:
     """From easy to extra, without the levels that have no questions."""
     levels = {level: [v for v in verdicts if v.hardness == level] for level in get_args(Hardness)}
     return {level: summarise(members) for level, members in levels.items() if members}
+
+
+def compare(
+    examples: Sequence[Example], before: Sequence[Verdict], after: Sequence[Verdict]
+) -> Difference:
+    """In execution accuracy, resampled by gold query."""
+    groups = [query_group(example) for example in examples]
+    return paired_difference([v.execution for v in before], [v.execution for v in after], groups)
 
 
 def _percent(outcomes: Iterable[bool | None]) -> float | None:

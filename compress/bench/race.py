@@ -1,0 +1,118 @@
+"""Several systems on the same questions, taking turns in one run."""
+
+import os
+import platform
+import random
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from pydantic_core import to_jsonable_python
+
+from compress.bench.process import Entrant, started
+from compress.bench.worker import Question
+from compress.data import sampling
+from compress.data.dataset import Example
+from compress.data.serialise import serialise
+from compress.data.tokens import Vocabulary
+from compress.progress import track
+from compress.records.scores import Verdict
+from compress.records.timing import System
+from compress.scoring.scorer import Scorer, compare, summarise
+
+_TURN = 10
+"""Questions that a system answers before the next one's turn."""
+_SETTLE_SECONDS = 0.05
+"""Between turns, so that the last system's threads have stopped spinning."""
+
+
+@dataclass
+class Laps:
+    """One system's results, in the order in which the questions were asked."""
+
+    threads: int
+    answers: list[str] = field(default_factory=list)
+    seconds: list[float] = field(default_factory=list)
+    peak_memory: int | None = None
+
+
+class Race:
+    def __init__(self, examples: Sequence[Example], vocabulary: Vocabulary) -> None:
+        self.order = random.Random(sampling.SEED).sample(range(len(examples)), len(examples))
+        self.examples = [examples[index] for index in self.order]
+        prompts = serialise(self.examples, vocabulary)
+        self.questions: list[Question] = [
+            {"text": p.text, "request": to_jsonable_python((e.question, e.database, e.schema))}
+            for e, p in zip(self.examples, prompts, strict=True)
+        ]
+        firsts = {e.database: place for place, e in reversed(list(enumerate(self.examples)))}
+        self._is_first = np.isin(np.arange(len(examples)), list(firsts.values()))
+
+    def run(self, entrants: Sequence[Entrant], threads: Sequence[int]) -> list[Laps]:
+        laps = [Laps(count) for count in threads]
+        with ExitStack() as stack:
+            processes = [
+                stack.enter_context(started(entrant, threads=count, batched=False))
+                for entrant, count in zip(entrants, threads, strict=True)
+            ]
+            for start in track(range(0, len(self.questions), _TURN), "Timing, side by side"):
+                for entrant, process, own in zip(entrants, processes, laps, strict=True):
+                    turn = self.questions[: entrant.most_questions][start : start + _TURN]
+                    time.sleep(_SETTLE_SECONDS if turn else 0)
+                    for question in turn:
+                        reply = process.ask([question])
+                        own.answers += reply["sql"]
+                        own.seconds.append(reply["seconds"])
+                        own.peak_memory = reply["peak"]
+        return laps
+
+    def best_threads(self, entrant: Entrant, most: int) -> int:
+        """Small products can be faster on one thread than on several."""
+
+        def seconds(threads: int) -> float:
+            with started(entrant, threads=threads, batched=False) as process:
+                return sum([process.ask([q])["seconds"] for q in self.questions[:9]][1:] or [0])
+
+        return min({1, most}, key=seconds)
+
+    def throughput(self, entrant: Entrant, threads: int, most: int) -> float:
+        questions = self.questions[:most]
+        with started(entrant, threads=threads, batched=True) as process:
+            return len(questions) / process.ask(questions)["seconds"]
+
+    def verdicts(self, laps: Laps, scorer: Scorer) -> list[Verdict]:
+        return [scorer.score(e, sql) for e, sql in zip(self.examples, laps.answers, strict=False)]
+
+    def summarise(self, entrant: Entrant, laps: Laps, ours: Laps, scorer: Scorer) -> System:
+        count = len(laps.seconds)
+        times, first = 1000 * np.array(laps.seconds), self._is_first[:count]
+        warm = first if first.all() else ~first
+        own, bundle = self.verdicts(laps, scorer), self.verdicts(ours, scorer)[:count]
+        return System(
+            name=entrant.name,
+            threads=laps.threads,
+            questions=count,
+            mean=times[warm].mean(),
+            median=np.median(times[warm]),
+            p95=np.percentile(times[warm], 95),
+            first_question=times[first].mean(),
+            slowdown=times[warm].sum() / (1000 * np.array(ours.seconds[:count])[warm].sum()),
+            accuracy=summarise(own),
+            change=compare(self.examples[:count], own, bundle),
+            different_answers=sum(a.sql != b.sql for a, b in zip(own, bundle, strict=True)),
+            size=sum(path.stat().st_size for path in entrant.weights),
+            peak_memory=laps.peak_memory,
+        )
+
+
+def machine() -> str:
+    listing = Path("/proc/cpuinfo")
+    lines = listing.read_text().splitlines() if listing.exists() else []
+    facts = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
+    flags = facts.get("flags", "").split()
+    vectors = next((f for f in ("avx512_vnni", "avx_vnni", "avx512f", "avx2") if f in flags), None)
+    name = facts.get("model name", platform.processor() or platform.machine())
+    return f"{name}{f' ({vectors})' if vectors else ''}, {os.cpu_count()} cores"

@@ -1,0 +1,156 @@
+"""One system in a process of its own: a line of questions in, a line of answers and a time out.
+
+The peers' environment has no compress, so this file is run by path, and each system imports only
+what it needs. Peers are given the serialised input, and so are spared the value matching.
+"""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+Question = dict[str, Any]
+Job = Callable[[], list[str]]
+System = Callable[[list[Question]], Job]
+"""Unpacks questions into the job of answering them, which alone is timed."""
+
+_BATCH = 32
+
+
+def bundle(folder: Path, threads: int, batched: bool, **levers: bool) -> System:
+    from pydantic import TypeAdapter
+
+    from compress.runtime.engine import Engine, Levers, Request
+
+    engine = Engine(folder, 1 if batched else threads, Levers(**levers))
+    adapter = TypeAdapter[Request](Request)
+
+    def unpack(questions: list[Question]) -> Job:
+        requests = [adapter.validate_python(question["request"]) for question in questions]
+        if batched:
+            return lambda: [answer.sql for answer in engine.answer_many(requests, threads)]
+        return lambda: [engine.answer(*request).sql for request in requests]
+
+    return unpack
+
+
+def transformers(folder: Path, threads: int, batched: bool, limit: int) -> System:
+    import torch
+    from transformers import T5ForConditionalGeneration
+
+    torch.set_num_threads(threads)
+    return _generating(T5ForConditionalGeneration.from_pretrained(folder).eval(), folder, limit)
+
+
+def optimum(folder: Path, threads: int, batched: bool, limit: int, int8: bool) -> System:
+    import onnxruntime
+    import torch
+    from optimum.onnxruntime import ORTModelForSeq2SeqLM
+
+    torch.set_num_threads(1)  # It only picks tokens here, and its idle threads would spin.
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    exported = folder / ("onnx-int8" if int8 else "onnx")
+    model = ORTModelForSeq2SeqLM.from_pretrained(exported, session_options=options)
+    return _generating(model, folder, limit)
+
+
+def convert_optimum(folder: Path) -> None:
+    import shutil
+
+    from onnxruntime.quantization import quantize_dynamic
+    from optimum.onnxruntime import ORTModelForSeq2SeqLM
+
+    ORTModelForSeq2SeqLM.from_pretrained(folder, export=True).save_pretrained(folder / "onnx")
+    shutil.copytree(folder / "onnx", folder / "onnx-int8", ignore=shutil.ignore_patterns("*.onnx"))
+    for graph in (folder / "onnx").glob("*.onnx"):
+        # The reduced range is onnxruntime's advice for processors without VNNI. It costs no time.
+        quantize_dynamic(graph, folder / "onnx-int8" / graph.name, per_channel=True, reduce_range=True)
+
+
+def ctranslate2(folder: Path, threads: int, batched: bool, limit: int) -> System:
+    import ctranslate2
+
+    split = {"inter_threads": threads, "intra_threads": 1} if batched else {"intra_threads": threads}
+    translator = ctranslate2.Translator(str(folder / "ct2"), compute_type="int8", **split)
+    tokenizer = _tokenizer(folder)
+
+    def translate(texts: list[str]) -> list[str]:
+        results = translator.translate_batch(
+            [tokenizer.encode(text).tokens for text in texts],
+            max_batch_size=_BATCH,
+            beam_size=1,
+            max_input_length=0,
+            max_decoding_length=limit,
+        )
+        pieces = (result.hypotheses[0] for result in results)
+        return [tokenizer.decode([tokenizer.token_to_id(p) or 0 for p in own]) for own in pieces]
+
+    return _on_text(translate)
+
+
+def convert_ctranslate2(folder: Path) -> None:
+    from ctranslate2.converters import TransformersConverter
+
+    TransformersConverter(str(folder)).convert(str(folder / "ct2"), quantization="int8")
+
+
+def _tokenizer(folder: Path) -> Any:
+    from tokenizers import Tokenizer
+
+    return Tokenizer.from_file(str(folder / "tokenizer.json"))
+
+
+def _on_text(translate: Callable[[list[str]], list[str]]) -> System:
+    return lambda questions: lambda: translate([question["text"] for question in questions])
+
+
+def _generating(model: Any, folder: Path, limit: int) -> System:
+    import torch
+
+    tokenizer = _tokenizer(folder)
+    tokenizer.enable_padding()
+
+    def translate(texts: list[str]) -> list[str]:
+        order, answers = sorted(range(len(texts)), key=lambda index: len(texts[index])), {}
+        for start in range(0, len(order), _BATCH):
+            batch = order[start : start + _BATCH]
+            encoded = tokenizer.encode_batch([texts[index] for index in batch])
+            ids = model.generate(
+                input_ids=torch.tensor([own.ids for own in encoded]),
+                attention_mask=torch.tensor([own.attention_mask for own in encoded]),
+                max_new_tokens=limit,
+                num_beams=1,
+                do_sample=False,
+            )
+            answers.update(zip(batch, tokenizer.decode_batch(ids.tolist()), strict=True))
+        return [answers[index] for index in range(len(texts))]
+
+    return _on_text(translate)
+
+
+def _peak_memory() -> int | None:
+    # Not getrusage: a child inherits its parent's peak there.
+    status = Path("/proc/self/status")
+    return int(status.read_text().split("VmHWM:")[1].split()[0]) * 1024 if status.exists() else None
+
+
+def main(name: str, folder: str, options: str) -> None:
+    # Libraries print, so the replies get a descriptor of their own.
+    replies = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)
+    system = globals()[name](Path(folder), **json.loads(options))
+    print("{}", file=replies)
+    for line in sys.stdin:
+        job = system(json.loads(line))
+        start = time.perf_counter()
+        answers = [sql.strip() for sql in job()]
+        seconds = time.perf_counter() - start
+        print(json.dumps({"sql": answers, "seconds": seconds, "peak": _peak_memory()}), file=replies)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

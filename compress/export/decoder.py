@@ -1,0 +1,79 @@
+"""The decoder's graphs: one step over a tree of tokens, and the whole output layer."""
+
+import torch
+from onnx import TensorProto
+
+from compress.export.int8 import quantise_table
+from compress.export.layers import Layers, Source
+from compress.model.t5 import Sublayer
+
+_INT64 = TensorProto.INT64
+
+
+def decoder_graph(source: Source) -> Layers:
+    """`kept` picks the cache entries that were accepted. `distances` says how far back each key
+    is from each new token, and is -1 for a key that it must not see."""
+    graph = Layers(source)
+    decoder = source.model.decoder
+    states = graph.input("states", 1, "new", graph.width)
+    graph.input("kept", "accepted", dtype=_INT64)
+    distances = graph.input("distances", "new", "keys", dtype=_INT64)
+    shortlist = graph.input("shortlist", graph.width, "candidates")
+    reach = decoder.positions.shape[1] // 2
+    backwards = decoder.positions[:, : reach + 1].flip(1)
+    table = torch.nn.functional.pad(backwards, (0, 1), value=-torch.inf)
+    bias = graph.op("Gather", table[None], graph.op("Min", distances, reach), axis=2)
+    for sub in decoder.sublayers:
+        graph.scope = sub.name
+        normed = graph.normalise(states, sub.norm)
+        if sub.module == "decoder.self":
+            change = _attend_to_past(graph, sub, normed, bias)
+        elif sub.module == "decoder.cross":
+            change = _attend_to_input(graph, sub, normed)
+        else:
+            change = graph.feed_forward(sub, normed)
+        states = graph.op("Add", states, change)
+    graph.scope = "output"
+    final = graph.normalise(states, decoder.norm)
+    best = graph.op("ArgMax", graph.op("MatMul", final, shortlist), axis=2, keepdims=0)
+    graph.output("best", best, _INT64)
+    graph.output("final", final)
+    return graph
+
+
+def output_graph(source: Source) -> Layers:
+    graph, table = Layers(source), source.model.unembedding
+    graph.scope = "output"
+    final = graph.input("final", "tokens", graph.width)
+    if source.precision == "fp32":
+        scores = graph.op("Gemm", final, table, transB=1)
+    else:
+        values, scales = quantise_table(table)
+        layout = {"N": len(table), "K": graph.width, "block_size": values.shape[2], "bits": 8}
+        scores = graph.op("MatMulNBits", final, values, scales, accuracy_level=4, **layout)
+    graph.output("logits", scores)
+    return graph
+
+
+def _pairs(graph: Layers, sub: Sublayer, kind: str) -> list[str]:
+    shape = (1, len(sub.units), kind, sub.output.shape[1])
+    return [graph.input(f"{kind}.{sub.layer}.{part}", *shape) for part in ("keys", "values")]
+
+
+def _attend_to_past(graph: Layers, sub: Sublayer, normed: str, bias: str) -> str:
+    new = graph.ops("Split", 3, graph.project(sub, normed, slice(3)), axis=2, num_outputs=3)
+    past = [graph.op("Gather", part, "kept", axis=2) for part in _pairs(graph, sub, "past")]
+    own_bias = graph.own_heads(sub, bias)
+    mixed, keys, values = graph.attention(sub, *new, "", "", own_bias, *past, outputs=3)
+    graph.output(f"present.{sub.layer}.keys", keys)
+    graph.output(f"present.{sub.layer}.values", values)
+    return graph.emit(sub, mixed)
+
+
+def _attend_to_input(graph: Layers, sub: Sublayer, normed: str) -> str:
+    inputs = [graph.project(sub, normed, 0), *_pairs(graph, sub, "cross")]
+    if sub.blocked.any():
+        mask = graph.input(f"cross.{sub.layer}.bias", 1, len(sub.units), 1, "cross")
+        rows = graph.op("Concat", graph.op("Shape", "distances", end=1), [1], axis=0)
+        inputs += ["", "", graph.op("Expand", mask, rows)]
+    return graph.emit(sub, graph.attention(sub, *inputs)[0])

@@ -1,0 +1,72 @@
+"""Learning how SQL is written, for the drafts and the shortlist."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from compress.data.dataset import Example
+from compress.data.terms import Target, target
+from compress.data.tokens import Vocabulary
+from compress.records.manifest import Habits
+from compress.runtime.lexicon import spellings
+from compress.runtime.symbols import START, Context, Name
+
+_CLAUSES = "select from join on where group having order limit"
+_SQL = (
+    "select distinct from as join on where and or not in like between is null group by having "
+    "order asc desc limit union all intersect except exists left inner count(*) count(distinct "
+    "sum( avg( min( max( (select t1. t2. t3. t4. t5. t6. = != > >= < <= + - * / , ) ( ' \" % ;"
+)
+"""On the shortlist however few the training queries are."""
+_NUMBERS = (*range(101), *(digit * 10**power for digit in (1, 2, 5) for power in range(2, 7)))
+_LEAST_SIGHTINGS = 6
+_LEAST_CHANCE = 0.02
+
+
+def learn(examples: Sequence[Example], vocabulary: Vocabulary) -> Habits:
+    clauses = frozenset(vocabulary.encode(_CLAUSES))
+    counts: dict[str, Counter[int]] = defaultdict(Counter)
+    tokens = {vocabulary.end, *vocabulary.encode(f"{_SQL} {_SQL.upper()}")}
+    tokens.update(vocabulary.encode(" ".join(map(str, _NUMBERS))))
+    tokens.update(spellings("0123456789", vocabulary))
+    for example in {example.query: example for example in examples}.values():
+        context = START
+        for symbol in _symbols(target(example.query, example.schema, vocabulary), vocabulary):
+            for key in context.keys():
+                counts[key][symbol] += 1
+            context = context.after(symbol, clauses, table=0)
+            if symbol >= 0:
+                tokens.add(symbol)
+    following = {
+        key: tuple(
+            (symbol, round(chance, 2))
+            for symbol, count in seen.most_common(6)
+            # One more sighting is counted for what was never seen.
+            if (chance := count / (seen.total() + 1)) >= _LEAST_CHANCE
+        )
+        for key, seen in counts.items()
+        if seen.total() >= _LEAST_SIGHTINGS
+    }
+    return Habits(tokens=sorted(tokens), clauses=sorted(clauses), following=following)
+
+
+def _symbols(query: Target, vocabulary: Vocabulary) -> Iterator[int]:
+    """Names and values become their class, so none is stored in the bundle."""
+    joining, previous = False, "syntax"
+    for term in query.terms:
+        ids = [query.ids[place] for place in term.span]
+        if term.kind == "syntax" and term.text in _CLAUSES.split():
+            joining = term.text == "on"
+        if term.kind == "table":
+            yield Name.TABLE
+        elif term.kind == "string":
+            yield Name.STRING
+        elif term.kind == "number" and term.text != "1":
+            yield Name.NUMBER
+        elif term.kind != "column":
+            yield from ids
+        elif previous in ("alias", "table"):
+            yield Name.KEY if joining else Name.MEMBER
+        else:
+            yield Name.COLUMN if vocabulary.piece(ids[0]).startswith("▁") else Name.ARGUMENT
+        previous = term.kind
+    yield vocabulary.end

@@ -1,0 +1,172 @@
+"""T5's forward pass, for clean, masked and pruned models alike."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from compress.model.batches import Tokens
+from compress.model.t5 import T5, Sublayer
+
+SPARSE = 0.12
+"""Below this share of non-zero activations, a sparse product is the faster one."""
+
+Observer = Callable[[Sublayer, Tensor, Tensor, Tensor], None]
+"""Shown each sublayer with its input states, the same normalised, and its units' activations."""
+
+
+@dataclass(frozen=True)
+class Keys:
+    """What one attention sublayer's queries look at."""
+
+    pairs: Tensor  # [2, B, U, K, W]: keys and values
+    bias: Tensor  # broadcasts to [B, U, L, K]
+    sections: Tensor  # [B, K]
+
+
+KeySource = Callable[[Sublayer, Tensor], Keys]
+"""The keys of a sublayer, given its normalised input."""
+
+
+def project_pairs(sub: Sublayer, normed: Tensor, tokens: Tokens) -> Tensor:
+    weight = sub.inputs[1:]
+    pairs = tokens.pad(F.linear(normed, weight.flatten(0, 2)))
+    return pairs.unflatten(2, weight.shape[:3]).permute(2, 0, 3, 1, 4)
+
+
+def padding_bias(tokens: Tokens) -> Tensor:
+    return torch.where(tokens.valid, 0.0, -torch.inf)[:, None, None]
+
+
+def self_keys(tokens: Tokens, bias: Tensor) -> KeySource:
+    sections = tokens.pad(tokens.sections)
+
+    def keys(sub: Sublayer, normed: Tensor) -> Keys:
+        own = bias if len(sub.units) == bias.shape[1] else bias[:, sub.units]
+        return Keys(project_pairs(sub, normed, tokens), own, sections)
+
+    return keys
+
+
+def encoder_keys(model: T5, source: Tokens) -> KeySource:
+    places = torch.arange(source.valid.shape[1])
+    return self_keys(source, model.encoder.position_bias(places, places) + padding_bias(source))
+
+
+def causal_keys(model: T5, target: Tokens) -> KeySource:
+    places = torch.arange(target.valid.shape[1])
+    bias = model.decoder.position_bias(places, places)
+    return self_keys(target, bias.masked_fill(places > places[:, None], -torch.inf)[None])
+
+
+def cross_keys(model: T5, source: Tokens, states: Tensor) -> dict[str, Keys]:
+    """Each cross-attention sublayer's keys, from the states after the encoder's last sublayer."""
+    memory = model.normalise(states, model.encoder.norm)
+    bias, sections = padding_bias(source), source.pad(source.sections)
+    return {
+        sub.name: Keys(project_pairs(sub, memory, source), bias, sections)
+        for sub in model.decoder.sublayers
+        if sub.module == "decoder.cross"
+    }
+
+
+def decoder_keys(own: KeySource, cross: dict[str, Keys]) -> KeySource:
+    return lambda sub, normed: cross.get(sub.name) or own(sub, normed)
+
+
+def run(
+    model: T5,
+    sublayers: tuple[Sublayer, ...],
+    states: Tensor,
+    tokens: Tokens,
+    keys: KeySource,
+    observe: Observer | None = None,
+) -> Tensor:
+    """Packed states [N, D] after the sublayers."""
+    for sub in sublayers:
+        normed = model.normalise(states, sub.norm)
+        if sub.attends:
+            active = _attend(sub, normed, tokens, keys(sub, normed))
+        else:
+            active = _feed_forward(model, sub, normed, tokens)
+        if observe:
+            observe(sub, states, normed, active)
+        states = _add_output(model, sub, states, active)
+    return states
+
+
+def encode(model: T5, source: Tokens, observe: Observer | None = None) -> Tensor:
+    states, keys = model.embedding[source.ids], encoder_keys(model, source)
+    return run(model, model.encoder.sublayers, states, source, keys, observe)
+
+
+def decode(
+    model: T5, source: Tokens, encoded: Tensor, target: Tokens, observe: Observer | None = None
+) -> Tensor:
+    """The decoder's last states [N, D] when it is fed `target`."""
+    keys = decoder_keys(causal_keys(model, target), cross_keys(model, source, encoded))
+    return run(model, model.decoder.sublayers, model.embedding[target.ids], target, keys, observe)
+
+
+def force(model: T5, source: Tokens, target: Tokens, observe: Observer | None = None) -> Tensor:
+    return decode(model, source, encode(model, source, observe), target, observe)
+
+
+def logits(model: T5, states: Tensor, rows: Tensor | None = None) -> Tensor:
+    """Over the whole vocabulary, or over `rows` of the output layer."""
+    normed = model.normalise(states, model.decoder.norm)
+    return F.linear(normed, model.unembedding if rows is None else rows)
+
+
+def _attend(sub: Sublayer, normed: Tensor, tokens: Tokens, keys: Keys) -> Tensor:
+    query = tokens.pad(F.linear(normed, sub.inputs[0].flatten(0, 1)))
+    query = query.unflatten(2, sub.inputs.shape[1:3]).transpose(1, 2)
+    key, value = keys.pairs
+    rows = tokens.pad(tokens.sections)
+
+    def by_key(entries: Tensor, section: int) -> Tensor:
+        return entries[:, section, keys.sections].transpose(0, 1)  # [B, U, K]
+
+    def attend(section: int, end: int | None = None) -> Tensor:
+        bias, kept = keys.bias[:, :, :end], value
+        if sub.blocked[:, section].any():
+            bias = torch.where(by_key(sub.blocked, section)[:, :, None], -torch.inf, bias)
+        if sub.zeroed[:, section].any():
+            # Zeroing a key's weight is zeroing its value, and leaves the fused kernel usable.
+            kept = value * ~by_key(sub.zeroed, section)[..., None]
+        mixed = F.scaled_dot_product_attention(query[:, :, :end], key, kept, bias, scale=1.0)
+        return mixed.transpose(1, 2).flatten(2)
+
+    mixed = attend(1)
+    if any(not torch.equal(entries[:, 0], entries[:, 1]) for entries in (sub.blocked, sub.zeroed)):
+        end = int((rows == 0).sum(1).max())
+        text = torch.where(rows[:, :end, None] == 0, attend(0, end), mixed[:, :end])
+        mixed = torch.cat([text, mixed[:, end:]], 1)
+    return tokens.unpad(mixed)
+
+
+def _feed_forward(model: T5, sub: Sublayer, normed: Tensor, tokens: Tokens) -> Tensor:
+    active = F.linear(normed, sub.inputs[0, :, 0])
+    if model.activation == "relu":
+        active = active.relu_()
+    else:
+        active = F.gelu(active, approximate="tanh") * F.linear(normed, sub.inputs[1, :, 0])
+    return active * sub.serves.T[tokens.sections] if sub.zeroed.any() else active
+
+
+def _add_output(model: T5, sub: Sublayer, states: Tensor, active: Tensor) -> Tensor:
+    output = sub.output.flatten(0, 1)
+    if model.activation == "relu" and not sub.attends and not torch.is_grad_enabled():
+        # In a trained T5, a token fires a few channels in a hundred. Summing their rows gives
+        # the same product in a third of the time.
+        fired = torch.from_numpy(np.flatnonzero(active.numpy() > 0))
+        if len(fired) < SPARSE * active.numel():
+            starts = torch.searchsorted(fired, torch.arange(len(active)) * len(output))
+            strengths = active.flatten()[fired]
+            return states + F.embedding_bag(
+                fired % len(output), output, starts, mode="sum", per_sample_weights=strengths
+            )
+    return torch.addmm(states, active, output)

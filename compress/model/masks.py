@@ -1,0 +1,46 @@
+"""The one intervention: cuts applied as masks."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+
+from compress.errors import CompressError
+from compress.model.t5 import T5, Sublayer
+from compress.records.cuts import Cut, Section, Shape
+
+SECTIONS: dict[Section, slice] = {"T": slice(0, 1), "S": slice(1, 2), "all": slice(0, 2)}
+
+
+def check(cuts: Sequence[Cut], shape: Shape) -> None:
+    for number, cut in enumerate(cuts, 1):
+        unit = "channel" if cut.heads is None else "head"
+        for kind, named, count in (
+            ("layer", cut.layers, shape.layers(cut.module)),
+            (unit, cut.units or (), shape.units(cut.module)),
+        ):
+            if named and max(named) >= count:
+                raise CompressError(
+                    f"Cut {number} names {kind} {max(named)}, but {cut.module} has "
+                    f"{kind}s 0 to {count - 1}."
+                )
+
+
+def mask(model: T5, cuts: Sequence[Cut]) -> T5:
+    """The model under the cuts. It shares its weights, and its uncut sublayers, with `model`."""
+    check(cuts, model.shape)
+
+    def masked(sub: Sublayer) -> Sublayer:
+        own = [cut for cut in cuts if cut.module == sub.module and sub.layer in cut.layers]
+        if not own:
+            return sub
+        blocked, zeroed = sub.blocked.clone(), sub.zeroed.clone()
+        for cut in own:
+            named = sub.units if cut.units is None else torch.tensor(cut.units, dtype=torch.long)
+            entries = blocked if cut.scheme == "logits" else zeroed
+            entries[torch.isin(sub.units, named), SECTIONS[cut.queries], SECTIONS[cut.keys]] = True
+        # A row with nothing left is zeros by either scheme. A softmax over it would be NaN.
+        empty = (blocked | zeroed).all(-1, keepdim=True)
+        return replace(sub, blocked=blocked & ~empty, zeroed=(zeroed & ~blocked) | empty)
+
+    return model.map(masked)

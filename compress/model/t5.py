@@ -1,0 +1,99 @@
+"""T5's weights, laid out so that a head and a feed-forward channel are both a *unit*.
+
+Shapes: D is the model's width, U a sublayer's units, W a unit's width (1 for a channel), H the
+clean model's heads and V the vocabulary.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+import torch
+from torch import Tensor
+
+from compress.records.cuts import Module, Shape
+
+Activation = Literal["relu", "gated-gelu"]
+
+
+@dataclass(frozen=True, eq=False)
+class Sublayer:
+    module: Module
+    layer: int
+    norm: Tensor  # [D]
+    inputs: Tensor  # [parts, U, W, D]: query, key and value; or wi; or the gate and wi
+    output: Tensor  # [U, W, D]
+    units: Tensor  # [U]: each unit's number in the clean model
+    blocked: Tensor  # [U, query section, key section]: cut by logits
+    zeroed: Tensor  # [U, query section, key section]: cut by weights
+
+    @property
+    def name(self) -> str:
+        return f"{self.module}.{self.layer}"
+
+    @property
+    def attends(self) -> bool:
+        return not self.module.endswith(".ffn")
+
+    @property
+    def serves(self) -> Tensor:
+        """[U, query section]: whether the unit adds anything to that section's tokens."""
+        return ~(self.blocked | self.zeroed).all(-1)
+
+    def select(self, kept: Tensor) -> Self:
+        return replace(
+            self,
+            inputs=self.inputs[:, kept],
+            output=self.output[kept],
+            units=self.units[kept],
+            blocked=self.blocked[kept],
+            zeroed=self.zeroed[kept],
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Stack:
+    sublayers: tuple[Sublayer, ...]
+    norm: Tensor  # [D]
+    # The stack owns the position bias, so it outlives any layer, and each takes its own heads.
+    positions: Tensor  # [H, 2 * reach + 1], by the key's position minus the query's
+
+    def position_bias(self, queries: Tensor, keys: Tensor) -> Tensor:
+        """[H, queries, keys]"""
+        reach = self.positions.shape[1] // 2
+        return self.positions[:, (keys - queries[:, None]).clamp(-reach, reach) + reach]
+
+
+@dataclass(frozen=True, eq=False)
+class T5:
+    shape: Shape
+    embedding: Tensor  # [V, D]
+    unembedding: Tensor  # [V, D]: the same tensor where the checkpoint ties the two
+    encoder: Stack
+    decoder: Stack
+    activation: Activation
+    epsilon: float
+    start: int
+    end: int
+
+    @property
+    def sublayers(self) -> tuple[Sublayer, ...]:
+        return self.encoder.sublayers + self.decoder.sublayers
+
+    @property
+    def parameters(self) -> int:
+        tables = {id(table): table for table in (self.embedding, self.unembedding)}.values()
+        matrices = (matrix for sub in self.sublayers for matrix in (sub.inputs, sub.output))
+        return sum(math.prod(tensor.shape) for tensor in (*tables, *matrices))
+
+    def map(self, change: Callable[[Sublayer], Sublayer | None]) -> Self:
+        """A model that shares what `change` leaves alone, without the sublayers that it drops."""
+
+        def mapped(stack: Stack) -> Stack:
+            return replace(stack, sublayers=tuple(filter(None, map(change, stack.sublayers))))
+
+        return replace(self, encoder=mapped(self.encoder), decoder=mapped(self.decoder))
+
+    def normalise(self, states: Tensor, weight: Tensor) -> Tensor:
+        return torch.rms_norm(states, weight.shape, weight, self.epsilon)

@@ -1,0 +1,78 @@
+"""What a bundle says about itself."""
+
+from hashlib import file_digest
+from pathlib import Path
+from typing import Literal, Self
+
+from compress.errors import CompressError
+from compress.records.base import Document, Record
+
+Precision = Literal["int8", "fp32"]
+
+MANIFEST = "manifest.json"
+WEIGHTS = "weights.bin"
+TOKENIZER = "tokenizer.json"
+HABITS = "habits.json"
+SCHEMA_GRAPH = "schema.onnx"
+ENCODER_GRAPH = "encoder.onnx"
+DECODER_GRAPH = "decoder.onnx"
+OUTPUT_GRAPH = "output.onnx"
+
+
+class Array(Record):
+    """An array's place in the weights file."""
+
+    offset: int
+    dtype: str
+    shape: tuple[int, ...]
+
+
+class Table(Record):
+    """A row for each token. In int8, a weight is (value - 128) * its block's scale."""
+
+    values: Array
+    scales: Array | None
+
+
+class Habits(Document):
+    """How SQL is usually written, learnt from training queries without their names and values."""
+
+    tokens: tuple[int, ...] = ()
+    """Always on the shortlist."""
+    clauses: tuple[int, ...] = ()
+    """The tokens that begin a clause."""
+    following: dict[str, tuple[tuple[int, float], ...]] = {}
+    """For a context, the likely next symbols with their probabilities."""
+
+
+class Manifest(Document):
+    model: str
+    precision: Precision
+    input_format: Literal["picard"] = "picard"
+    start: int
+    end: int
+    embedding: Table
+    unembedding: Table
+    encoder_positions: Array
+    digests: dict[str, str]
+    """Each other file's SHA-256."""
+
+    @classmethod
+    def of(cls, bundle: Path) -> Self:
+        """The manifest of a bundle whose files are all whole."""
+        if not (bundle / MANIFEST).is_file():
+            inner = bundle / "bundle"
+            hint = f" Did you mean {inner}?" if (inner / MANIFEST).is_file() else ""
+            raise CompressError(f"{bundle} is not a bundle: it has no {MANIFEST}.{hint}")
+        manifest = cls.read(bundle / MANIFEST)
+        for name, expected in manifest.digests.items():
+            if not (bundle / name).is_file():
+                raise CompressError(f"The bundle {bundle} is damaged: {name} is missing.")
+            if digest(bundle / name) != expected:
+                raise CompressError(f"The bundle {bundle} is damaged: {name} has changed.")
+        return manifest
+
+
+def digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,58 @@
+"""The paper's attention paths, by name, as cuts."""
+
+from compress.records.analysis import Condition, Measure
+from compress.records.cuts import Cut, Module, Scheme, Section, Shape
+
+_Route = tuple[Module, Section, Section]
+_ROUTES: dict[str, tuple[_Route, ...]] = {
+    "encoder S→T": (("encoder.self", "S", "T"),),
+    "encoder T→S": (("encoder.self", "T", "S"),),
+    "encoder T↔S": (("encoder.self", "S", "T"), ("encoder.self", "T", "S")),
+    "encoder S→all": (("encoder.self", "S", "all"),),
+    "encoder all": (("encoder.self", "all", "all"),),
+    "cross →T": (("decoder.cross", "all", "T"),),
+    "cross →S": (("decoder.cross", "all", "S"),),
+    "cross all": (("decoder.cross", "all", "all"),),
+    "decoder all": (("decoder.self", "all", "all"),),
+    "encoder S→T and cross →T": (("encoder.self", "S", "T"), ("decoder.cross", "all", "T")),
+}
+
+CLEAN = Condition(path="none")
+FUSION = ("encoder S→T", "cross →T", "encoder S→T and cross →T")
+"""The two places where question and schema are fused, and both at once."""
+SCHEMES: tuple[Scheme, ...] = ("weights", "logits")
+REDUNDANT = 0.02
+"""The most confidence that a redundant path's cut may cost any token type."""
+
+
+def worst_drop(clean: Measure, cut: Measure) -> float:
+    return max((clean.confidence[kind] - left for kind, left in cut.confidence.items()), default=0)
+
+
+def module_of(path: str) -> Module:
+    return _ROUTES[path][0][0]
+
+
+def condition(
+    shape: Shape, path: str, scope: str | int, scheme: Scheme = "logits", head: int | None = None
+) -> Condition:
+    """`scope` is a layer, or the name of a range of layers."""
+    whole_rows = all(keys == "all" for _, _, keys in _ROUTES[path])
+    cuts = tuple(
+        Cut(
+            module=module,
+            layers=(scope,) if isinstance(scope, int) else shape.ranges(module)[scope],
+            heads=None if head is None else (head,),
+            queries=queries,
+            keys=keys,
+            scheme="logits" if whole_rows else scheme,
+        )
+        for module, queries, keys in _ROUTES[path]
+    )
+    name = scope if isinstance(scope, str) else f"layer {scope}"
+    return Condition(
+        path=path,
+        scope=name if head is None else f"{name} head {head}",
+        scheme=None if whole_rows else scheme,
+        cuts=cuts,
+    )

@@ -1,0 +1,61 @@
+"""The serving interface. It needs no torch."""
+
+import os
+import warnings
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+
+import psutil
+
+from compress.data.tokens import MOST_NEW_TOKENS
+from compress.errors import CompressError, CompressWarning
+from compress.runtime.engine import Answer, Engine
+
+AnyPath = str | os.PathLike[str]
+
+_MOST_DEFAULT_THREADS = 4
+"""A step's products are too small to keep more threads busy."""
+
+
+def default_threads() -> int:
+    process = psutil.Process()
+    allowed = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count()
+    return min(allowed or 1, psutil.cpu_count(logical=False) or 1, _MOST_DEFAULT_THREADS)
+
+
+def check_device(device: str) -> None:
+    if device != "cpu":
+        raise CompressError(f"This release runs on the CPU only, so it cannot use {device!r}.")
+
+
+class Translator:
+    """Answers questions about SQLite files with SQL. One instance can serve many threads."""
+
+    def __init__(self, bundle: AnyPath, device: str = "cpu", threads: int | None = None) -> None:
+        check_device(device)
+        if threads is not None and threads < 1:
+            raise CompressError(f"threads must be at least 1, not {threads}.")
+        self._bundle, self._threads = Path(bundle).resolve(), threads or default_threads()
+        self._engine = Engine(self._bundle, self._threads)
+
+    def translate(self, question: str, database_path: AnyPath) -> str:
+        return _sql(self._engine.answer(question, Path(database_path)))
+
+    def translate_many(self, questions: Iterable[str], database_path: AnyPath) -> list[str]:
+        """The answers that `translate` gives, in order, with one question on each thread."""
+        if isinstance(questions, str):
+            raise CompressError("translate_many takes a list of questions, not one string.")
+        requests = [(question, Path(database_path), None) for question in questions]
+        return list(map(_sql, self._single_threaded.answer_many(requests, self._threads)))
+
+    @cached_property
+    def _single_threaded(self) -> Engine:
+        return self._engine if self._threads == 1 else Engine(self._bundle, 1)
+
+
+def _sql(answer: Answer) -> str:
+    if answer.cut_off:
+        message = f"The answer was cut off at {MOST_NEW_TOKENS} tokens, so the SQL is incomplete."
+        warnings.warn(message, CompressWarning, stacklevel=3)
+    return answer.sql

@@ -1,0 +1,101 @@
+"""Tiny random T5s, random inputs for them, and random plans."""
+
+from functools import cache
+from pathlib import Path
+
+import torch
+from hypothesis import strategies as st
+from transformers import T5Config, T5ForConditionalGeneration
+
+import compress
+from compress.data.schema import Schema
+from compress.data.serialise import Prompt
+from compress.data.tokens import Vocabulary
+from compress.model.checkpoint import convert
+from compress.records.cuts import Cut
+
+DEMO = Path(compress.__file__).parent / "demo"
+DEMO_MODEL = DEMO / "t5-small-spider"
+DEMO_DATA = DEMO / "data"
+LIBRARY = DEMO_DATA / "database" / "library" / "library.sqlite"
+
+KINDS = ("1.0", "1.1")
+LAYERS, HEADS, CHANNELS, TOKENS = 3, 4, 24, 96
+
+
+@cache
+def vocabulary():
+    return Vocabulary((DEMO_MODEL / "tokenizer.json").read_text(encoding="utf-8"))
+
+
+@cache
+def original(kind, tokens=TOKENS):
+    torch.manual_seed(0)
+    config = T5Config(
+        vocab_size=tokens,
+        d_model=32,
+        d_kv=12,  # so that heads * d_kv is not d_model
+        d_ff=CHANNELS,
+        num_layers=LAYERS,
+        num_heads=HEADS,
+        relative_attention_max_distance=20,
+        relative_attention_num_buckets=8,
+        feed_forward_proj="relu" if kind == "1.0" else "gated-gelu",
+        tie_word_embeddings=kind == "1.0",
+        decoder_start_token_id=0,
+    )
+    model = T5ForConditionalGeneration(config).eval()
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            if "layer_norm" in name:
+                weight.uniform_(0.5, 1.5)
+            elif "relative_attention_bias" in name:
+                weight.normal_()
+            elif "shared" in name:
+                weight.mul_(0.3)  # or a tied model only ever repeats its last token
+    if kind == "1.1":
+        model.lm_head.weight = torch.nn.Parameter(torch.randn(tokens, 32) * 0.2)
+    return model
+
+
+@cache
+def model(kind, tokens=TOKENS):
+    return convert(original(kind, tokens))
+
+
+def prompt(length, text, seed=0):
+    ids = torch.randint(2, TOKENS, (length,), generator=torch.Generator().manual_seed(seed))
+    return Prompt("", Schema("", ()), ids.tolist(), text, {})
+
+
+@st.composite
+def prompts(draw):
+    length = draw(st.integers(2, 60))
+    return prompt(length, draw(st.integers(1, length - 1)), draw(st.integers(0, 99)))
+
+
+def _some(count):
+    return st.lists(st.integers(0, count - 1), min_size=1, unique=True).map(tuple)
+
+
+@st.composite
+def cuts(draw):
+    modules = ["encoder.self"] * 3 + ["encoder.ffn", "decoder.self", "decoder.cross", "decoder.ffn"]
+    module, sections = draw(st.sampled_from(modules)), st.sampled_from(["all", "T", "S"])
+    units, count = ("channels", CHANNELS) if "ffn" in module else ("heads", HEADS)
+    return Cut(
+        module=module,
+        layers=draw(_some(LAYERS)),
+        queries=draw(sections) if "encoder" in module else "all",
+        keys=draw(sections) if module in ("encoder.self", "decoder.cross") else "all",
+        scheme=draw(st.sampled_from(["weights", "logits"])),
+        **{units: draw(st.none() | _some(count))},
+    )
+
+
+@st.composite
+def plans(draw):
+    """Half of them begin with a cut that lets the schema be cached."""
+    depth = draw(st.sampled_from([0, 0, 0, 1, 2, LAYERS]))
+    cached = [Cut(module="encoder.self", layers=range(depth), queries="S", keys="T")] if depth else []
+    return cached + draw(st.lists(cuts(), max_size=5))
