@@ -80,7 +80,9 @@ def _duplicate_fusion(shape: Shape, fusion: Study) -> Finding:
         f"without the encoder's S→T, to {figures[2]:.1f} without cross-attention to the question, "
         f"and to {figures[3]:.1f} without both."
     )
-    return Finding(question="Is modality fusion duplicated?", answer=answer, evidence=tuple(evidence))
+    return Finding(
+        question="Is modality fusion duplicated?", answer=answer, evidence=tuple(evidence)
+    )
 
 
 def _duplicated(clean: float, encoder: float, decoder: float, joint: float) -> tuple[bool, str]:

@@ -7,3 +7,9 @@ class CompressError(Exception):
 
 class CompressWarning(UserWarning):
     """An answer was given, but it was cut off at the length limit."""
+
+
+def check_device(device: str) -> str:
+    if device != "cpu":
+        raise CompressError(f"This release runs on the CPU only, so it cannot use {device!r}.")
+    return device

@@ -97,5 +97,7 @@ def cuts(draw):
 def plans(draw):
     """Half of them begin with a cut that lets the schema be cached."""
     depth = draw(st.sampled_from([0, 0, 0, 1, 2, LAYERS]))
-    cached = [Cut(module="encoder.self", layers=range(depth), queries="S", keys="T")] if depth else []
+    cached = (
+        [Cut(module="encoder.self", layers=range(depth), queries="S", keys="T")] if depth else []
+    )
     return cached + draw(st.lists(cuts(), max_size=5))

@@ -24,7 +24,9 @@ def transformers(checkpoint: Checkpoint, folder: Path) -> Entrant:
     checkpoint.original.save_pretrained(folder)
     checkpoint.tokenizer.save_pretrained(folder)
     # transformers 5 writes these two in ways that version 4, which optimum needs, misreads.
-    _edit(folder / "config.json", tie_word_embeddings=checkpoint.original.config.scale_decoder_outputs)
+    _edit(
+        folder / "config.json", tie_word_embeddings=checkpoint.original.config.scale_decoder_outputs
+    )
     _edit(folder / "tokenizer_config.json", extra_special_tokens={})
     return Entrant(TRANSFORMERS, "transformers", folder, [*folder.glob("*.safetensors")], _LIMIT)
 

@@ -78,8 +78,8 @@ class Race:
 
         return min({1, most}, key=seconds)
 
-    def throughput(self, entrant: Entrant, threads: int, most: int) -> float:
-        questions = self.questions[:most]
+    def throughput(self, entrant: Entrant, threads: int) -> float:
+        questions = self.questions[: entrant.most_questions]
         with started(entrant, threads=threads, batched=True) as process:
             return len(questions) / process.ask(questions)["seconds"]
 
@@ -111,7 +111,9 @@ class Race:
 def machine() -> str:
     listing = Path("/proc/cpuinfo")
     lines = listing.read_text().splitlines() if listing.exists() else []
-    facts = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
+    facts = {
+        key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)
+    }
     flags = facts.get("flags", "").split()
     vectors = next((f for f in ("avx512_vnni", "avx_vnni", "avx512f", "avx2") if f in flags), None)
     name = facts.get("model name", platform.processor() or platform.machine())

@@ -68,13 +68,17 @@ def convert_optimum(folder: Path) -> None:
     shutil.copytree(folder / "onnx", folder / "onnx-int8", ignore=shutil.ignore_patterns("*.onnx"))
     for graph in (folder / "onnx").glob("*.onnx"):
         # The reduced range is onnxruntime's advice for processors without VNNI. It costs no time.
-        quantize_dynamic(graph, folder / "onnx-int8" / graph.name, per_channel=True, reduce_range=True)
+        quantize_dynamic(
+            graph, folder / "onnx-int8" / graph.name, per_channel=True, reduce_range=True
+        )
 
 
 def ctranslate2(folder: Path, threads: int, batched: bool, limit: int) -> System:
     import ctranslate2
 
-    split = {"inter_threads": threads, "intra_threads": 1} if batched else {"intra_threads": threads}
+    split = (
+        {"inter_threads": threads, "intra_threads": 1} if batched else {"intra_threads": threads}
+    )
     translator = ctranslate2.Translator(str(folder / "ct2"), compute_type="int8", **split)
     tokenizer = _tokenizer(folder)
 
@@ -101,7 +105,9 @@ def convert_ctranslate2(folder: Path) -> None:
 def _tokenizer(folder: Path) -> Any:
     from tokenizers import Tokenizer
 
-    return Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.no_truncation()
+    return tokenizer
 
 
 def _on_text(translate: Callable[[list[str]], list[str]]) -> System:
@@ -115,7 +121,8 @@ def _generating(model: Any, folder: Path, limit: int) -> System:
     tokenizer.enable_padding()
 
     def translate(texts: list[str]) -> list[str]:
-        order, answers = sorted(range(len(texts)), key=lambda index: len(texts[index])), {}
+        order = sorted(range(len(texts)), key=lambda index: len(texts[index]))
+        answers: dict[int, str] = {}
         for start in range(0, len(order), _BATCH):
             batch = order[start : start + _BATCH]
             encoded = tokenizer.encode_batch([texts[index] for index in batch])
@@ -149,7 +156,9 @@ def main(name: str, folder: str, options: str) -> None:
         start = time.perf_counter()
         answers = [sql.strip() for sql in job()]
         seconds = time.perf_counter() - start
-        print(json.dumps({"sql": answers, "seconds": seconds, "peak": _peak_memory()}), file=replies)
+        print(
+            json.dumps({"sql": answers, "seconds": seconds, "peak": _peak_memory()}), file=replies
+        )
 
 
 if __name__ == "__main__":

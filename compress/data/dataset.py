@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from hashlib import file_digest, sha256
+from hashlib import sha256
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from compress.data.schema import Schema, Table
 from compress.errors import CompressError
-from compress.records.base import read_json
+from compress.records.base import file_digest, read_json
 
 _QUESTION_FILES = {"train": "train_spider.json", "dev": "dev.json", "test": "test.json"}
 
@@ -82,6 +82,6 @@ def fingerprint(examples: Sequence[Example]) -> str:
     """Changes when a question, a query, a schema or a database's content does."""
     digest = sha256(repr([(e.question, e.query, e.schema) for e in examples]).encode())
     for path in dict.fromkeys(example.database for example in examples):
-        with path.open("rb") as file:
-            digest.update(file_digest(file, "sha256").digest())
+        if path.exists():  # A training database may be absent.
+            digest.update(file_digest(path).encode())
     return digest.hexdigest()[:16]

@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 from collections.abc import Sequence
+from hashlib import sha256
 
 from compress.data.dataset import Example
 
@@ -24,6 +25,11 @@ def sample(examples: Sequence[Example], size: int | None) -> list[int]:
 def query_group(example: Example) -> str:
     """Paraphrases of one gold query are one observation, not several."""
     return f"{example.schema.db_id} {' '.join(example.query.lower().split())}"
+
+
+def group_digest(example: Example) -> str:
+    """Recognises a query without storing it."""
+    return sha256(query_group(example).encode()).hexdigest()[:10]
 
 
 def held_out(examples: Sequence[Example]) -> list[bool]:

@@ -4,6 +4,8 @@ import re
 
 from tokenizers import Regex, Tokenizer, pre_tokenizers
 
+from compress.errors import CompressError
+
 MOST_NEW_TOKENS = 200
 """An answer that has not ended by then is cut off."""
 
@@ -22,7 +24,9 @@ class Vocabulary:
         # SentencePiece also lists the special tokens as ordinary pieces, so their "<" is set apart.
         apart = pre_tokenizers.Split(Regex("<(?=/s>|pad>|unk>|extra_id_)"), "isolated")
         tokenizer.pre_tokenizer = pre_tokenizers.Sequence([tokenizer.pre_tokenizer, apart])
-        self.end: int = tokenizer.token_to_id("</s>")
+        if (end := tokenizer.token_to_id("</s>")) is None:
+            raise CompressError("The tokenizer has no </s> token, so it is not T5's.")
+        self.end: int = end
         self.size: int = tokenizer.get_vocab_size()
 
     def encode(self, text: str) -> list[int]:

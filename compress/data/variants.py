@@ -88,7 +88,9 @@ class Variants:
         varied = [Table(vary(tables[t].name), tuple(map(vary, tables[t].columns))) for t in order]
         schema = Schema(vary(example.schema.db_id), tuple(varied))
         shown = {
-            (order.index(t), c): tuple(map(vary, own)) for (t, c), own in values.items() if t in order
+            (order.index(t), c): tuple(map(vary, own))
+            for (t, c), own in values.items()
+            if t in order
         }
         prompt = Serialiser(schema, None, self._vocabulary).prompt(vary(example.question), shown)
         return prompt, target(vary(query), schema, self._vocabulary).ids

@@ -1,7 +1,7 @@
 """A pruned model in, a bundle out."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 
 from torch import Tensor
@@ -16,22 +16,31 @@ from compress.export.layers import Source
 from compress.model.batches import Batch
 from compress.model.t5 import T5
 from compress.records import manifest as files
-from compress.records.manifest import Habits, Manifest, Precision, Table
+from compress.records.base import file_digest
+from compress.records.cuts import Precision
+from compress.records.manifest import Habits, Manifest, Origin, Table
 
 
 def export(
     model: T5,
-    name: str,
+    origin: Origin,
     vocabulary: Vocabulary,
     habits: Habits,
-    calibration: Iterable[Batch],
+    calibration: Sequence[Batch],
     precision: Precision,
     folder: Path,
 ) -> None:
-    """Writes into a new folder. The manifest comes last, so a half-written bundle never loads."""
+    """Writes into a new folder. The manifest comes last, so a half-written bundle never loads.
+
+    Without `calibration`, an int8 bundle is fit only for timing.
+    """
     if not any(sub.module == "decoder.cross" for sub in model.decoder.sublayers):
-        raise CompressError("The plan removes all cross-attention, so no answer could see its input.")
-    model, wide = int8.prepare(model, calibration) if precision == "int8" else (model, frozenset())
+        raise CompressError(
+            "The plan removes all cross-attention, so no answer could see its input."
+        )
+    wide = frozenset[str]()
+    if precision == "int8" and calibration:
+        model, wide = int8.prepare(model, calibration)
     graphs = {
         files.ENCODER_GRAPH: encoder_graph,
         files.DECODER_GRAPH: decoder_graph,
@@ -51,14 +60,14 @@ def export(
     (folder / files.TOKENIZER).write_text(compact, encoding="utf-8")
     habits.write(folder / files.HABITS, indent=None)
     Manifest(
-        model=name,
+        origin=origin,
         precision=precision,
         start=model.start,
         end=model.end,
         embedding=embedding,
         unembedding=unembedding,
         encoder_positions=positions,
-        digests={path.name: files.digest(path) for path in sorted(folder.iterdir())},
+        digests={path.name: file_digest(path) for path in sorted(folder.iterdir())},
     ).write(folder / files.MANIFEST)
 
 

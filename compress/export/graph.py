@@ -48,7 +48,9 @@ class Graph:
         return name
 
     def output(self, name: str, value: str, dtype: int = TensorProto.FLOAT) -> None:
-        self._graph.node.append(helper.make_node("Identity", [value], [name], f"{self.scope}/{name}"))
+        self._graph.node.append(
+            helper.make_node("Identity", [value], [name], f"{self.scope}/{name}")
+        )
         self._graph.output.append(helper.make_tensor_value_info(name, dtype, None))
 
     def op(self, kind: str, *inputs: str | ArrayLike, **attributes: Any) -> str:
@@ -83,7 +85,8 @@ class Graph:
                 kind = helper.np_dtype_to_tensor_dtype(array.dtype)
                 tensor = TensorProto(name=name, data_type=kind, dims=array.shape)
                 tensor.data_location = TensorProto.EXTERNAL
-                for field, entry in dict(location=WEIGHTS, offset=place, length=array.nbytes).items():
+                entries = {"location": WEIGHTS, "offset": place, "length": array.nbytes}
+                for field, entry in entries.items():
                     tensor.external_data.add(key=field, value=str(entry))
             self._graph.initializer.append(tensor)
         return self._shared[key][0]

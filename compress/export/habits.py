@@ -8,7 +8,7 @@ from compress.data.terms import Target, target
 from compress.data.tokens import Vocabulary
 from compress.records.manifest import Habits
 from compress.runtime.lexicon import spellings
-from compress.runtime.symbols import START, Context, Name
+from compress.runtime.symbols import START, Name
 
 _CLAUSES = "select from join on where group having order limit"
 _SQL = (
@@ -31,7 +31,7 @@ def learn(examples: Sequence[Example], vocabulary: Vocabulary) -> Habits:
     for example in {example.query: example for example in examples}.values():
         context = START
         for symbol in _symbols(target(example.query, example.schema, vocabulary), vocabulary):
-            for key in context.keys():
+            for key in context.backoff():
                 counts[key][symbol] += 1
             context = context.after(symbol, clauses, table=0)
             if symbol >= 0:

@@ -9,7 +9,7 @@ from torch import Tensor
 from compress.export.graph import Graph, WeightFile
 from compress.export.int8 import quantise
 from compress.model.t5 import T5, Sublayer
-from compress.records.manifest import Precision
+from compress.records.cuts import Precision
 
 
 @dataclass(frozen=True)

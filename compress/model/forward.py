@@ -90,8 +90,17 @@ def run(
         normed = model.normalise(states, sub.norm)
         if sub.attends:
             active = _attend(sub, normed, tokens, keys(sub, normed))
+        elif not sub.zeroed.any():
+            active = _feed_forward(model, sub, normed)
+        elif observe:
+            active = _feed_forward(model, sub, normed) * sub.serves.T[tokens.sections]
         else:
-            active = _feed_forward(model, sub, normed, tokens)
+            # With no activations to show, each section computes only the channels that serve it.
+            for section, served in enumerate(sub.serves.T):
+                own, rows = sub.select(served), (tokens.sections == section).nonzero()[:, 0]
+                active = _feed_forward(model, own, normed[rows])
+                states = states.index_add(0, rows, (active @ own.output[:, 0]).float())
+            continue
         if observe:
             observe(sub, states, normed, active)
         states = _add_output(model, sub, states, active)
@@ -148,18 +157,21 @@ def _attend(sub: Sublayer, normed: Tensor, tokens: Tokens, keys: Keys) -> Tensor
     return tokens.unpad(mixed)
 
 
-def _feed_forward(model: T5, sub: Sublayer, normed: Tensor, tokens: Tokens) -> Tensor:
+def _feed_forward(model: T5, sub: Sublayer, normed: Tensor) -> Tensor:
     active = F.linear(normed, sub.inputs[0, :, 0])
     if model.activation == "relu":
-        active = active.relu_()
-    else:
-        active = F.gelu(active, approximate="tanh") * F.linear(normed, sub.inputs[1, :, 0])
-    return active * sub.serves.T[tokens.sections] if sub.zeroed.any() else active
+        return active.relu_()
+    return F.gelu(active, approximate="tanh") * F.linear(normed, sub.inputs[1, :, 0])
 
 
 def _add_output(model: T5, sub: Sublayer, states: Tensor, active: Tensor) -> Tensor:
     output = sub.output.flatten(0, 1)
-    if model.activation == "relu" and not sub.attends and not torch.is_grad_enabled():
+    if (
+        model.activation == "relu"
+        and not sub.attends
+        and not torch.is_grad_enabled()
+        and active.dtype == states.dtype
+    ):
         # In a trained T5, a token fires a few channels in a hundred. Summing their rows gives
         # the same product in a third of the time.
         fired = torch.from_numpy(np.flatnonzero(active.numpy() > 0))
@@ -169,4 +181,4 @@ def _add_output(model: T5, sub: Sublayer, states: Tensor, active: Tensor) -> Ten
             return states + F.embedding_bag(
                 fired % len(output), output, starts, mode="sum", per_sample_weights=strengths
             )
-    return torch.addmm(states, active, output)
+    return states + active @ output

@@ -50,7 +50,11 @@ class Lab:
             choosing_databases=self._databases(self.choosing),
             held_out_databases=self._databases(self.held_out),
         )
-        context = (version("compress"), self.subject.model_fingerprint, self.subject.data_fingerprint)
+        context = (
+            version("compress"),
+            self.subject.model_fingerprint,
+            self.subject.data_fingerprint,
+        )
         self.journal = Journal(work, " ".join(context))
         self.scorer = Scorer()
         self.limit = limit
@@ -81,16 +85,21 @@ class Lab:
 
     def check_clean_accuracy(self) -> None:
         questions = self.sample()
-        if summarise(self.score(questions, self.answers((), questions))).execution < _LEAST_ACCURACY:
+        if (
+            summarise(self.score(questions, self.answers((), questions))).execution
+            < _LEAST_ACCURACY
+        ):
             raise CompressError(
-                f"The clean model answers under {_LEAST_ACCURACY:.0f}% of {len(questions)} questions "
-                "correctly, so every cut would look free. Is it tuned for text-to-SQL, on inputs "
-                "laid out as 'question | db_id | table : column , column'?"
+                f"The clean model answers under {_LEAST_ACCURACY:.0f}% of {len(questions)} "
+                "questions correctly, so every cut would look free. Is it tuned for text-to-SQL, "
+                "on inputs laid out as 'question | db_id | table : column , column'?"
             )
 
     def end_to_end(self, conditions: Sequence[Condition], title: str) -> list[Row]:
         questions = self.sample()
-        clean = dict(zip(questions, self.score(questions, self.answers((), questions)), strict=True))
+        clean = dict(
+            zip(questions, self.score(questions, self.answers((), questions)), strict=True)
+        )
 
         def measure(verdicts: dict[int, Verdict], part: list[int]) -> Measure:
             before, after = [clean[i] for i in part], [verdicts[i] for i in part]
@@ -144,9 +153,10 @@ class Lab:
     ) -> Row:
         halves = [sorted(set(half) & set(questions)) for half in (self.choosing, self.held_out)]
         choosing, held_out = (measure(half) if half else Measure(questions=0) for half in halves)
+        databases = len(self._databases(questions))
         return Row(
             **dict(condition),
-            sample=f"{len(questions):,} questions on {len(self._databases(questions))} databases{note}",
+            sample=f"{len(questions):,} questions on {databases} databases{note}",
             whole=measure(questions),
             choosing=choosing,
             held_out=held_out,

@@ -5,25 +5,10 @@ from dataclasses import replace
 
 import torch
 
-from compress.errors import CompressError
 from compress.model.t5 import T5, Sublayer
-from compress.records.cuts import Cut, Section, Shape
+from compress.records.cuts import Cut, Section, check
 
 SECTIONS: dict[Section, slice] = {"T": slice(0, 1), "S": slice(1, 2), "all": slice(0, 2)}
-
-
-def check(cuts: Sequence[Cut], shape: Shape) -> None:
-    for number, cut in enumerate(cuts, 1):
-        unit = "channel" if cut.heads is None else "head"
-        for kind, named, count in (
-            ("layer", cut.layers, shape.layers(cut.module)),
-            (unit, cut.units or (), shape.units(cut.module)),
-        ):
-            if named and max(named) >= count:
-                raise CompressError(
-                    f"Cut {number} names {kind} {max(named)}, but {cut.module} has "
-                    f"{kind}s 0 to {count - 1}."
-                )
 
 
 def mask(model: T5, cuts: Sequence[Cut]) -> T5:

@@ -42,10 +42,11 @@ class Sublayer:
         return ~(self.blocked | self.zeroed).all(-1)
 
     def select(self, kept: Tensor) -> Self:
+        index = kept.nonzero()[:, 0]
         return replace(
             self,
-            inputs=self.inputs[:, kept],
-            output=self.output[kept],
+            inputs=self.inputs.index_select(1, index),
+            output=self.output.index_select(0, index),
             units=self.units[kept],
             blocked=self.blocked[kept],
             zeroed=self.zeroed[kept],

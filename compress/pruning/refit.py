@@ -31,18 +31,3 @@ def refit(masked: T5, moments: dict[str, Tensor]) -> T5:
         return replace(sub, output=fitted.view_as(sub.output))
 
     return masked.map(fit)
-
-
-def unexplained(sub: Sublayer, moment: Tensor) -> Tensor:
-    """[U]: the share of each unit's output that the sublayer's other units cannot reproduce."""
-    ridge = _RIDGE * (moment.diagonal() + moment.diagonal().median()) + 1e-20
-    gram, (units, width) = moment + ridge.diag(), sub.output.shape[:2]
-
-    def blocks(matrix: Tensor) -> Tensor:
-        return matrix.view(units, width, units, width).diagonal(dim1=0, dim2=2).permute(2, 0, 1)
-
-    def energy(own: Tensor) -> Tensor:
-        return (own @ sub.output * sub.output).sum((1, 2))
-
-    residual = blocks(torch.cholesky_inverse(torch.linalg.cholesky(gram)).contiguous()).inverse()
-    return energy(residual) / energy(blocks(gram)).clamp(min=1e-30)

@@ -1,6 +1,5 @@
 """What each head and channel does for the answer, from one backward pass for each batch."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -21,13 +20,13 @@ class Sensitivity:
     """By sublayer name."""
 
     fisher: dict[str, Tensor]
-    """[section, U]: the divergence to expect from silencing a unit for a section, up to a factor."""
+    """[section, clean unit]: the divergence to expect from silencing it, up to a factor."""
     moments: dict[str, Tensor]
     """[section, U * W, U * W]: the activations' second moments, by how much each token matters."""
 
 
 def measure(model: T5, batches: Iterable[Batch], moments: bool = True) -> Sensitivity:
-    fisher: dict[str, Tensor] = defaultdict(lambda: torch.zeros(()))
+    fisher = {sub.name: torch.zeros(2, model.shape.units(sub.module)) for sub in model.sublayers}
     second: dict[str, Tensor] = {}
     noise = torch.Generator().manual_seed(0)
     for source, target in batches:
@@ -37,7 +36,7 @@ def measure(model: T5, batches: Iterable[Batch], moments: bool = True) -> Sensit
             questions = len(tokens.valid)
             owners = tokens.sections * questions + tokens.valid.nonzero()[:, 0]
             summed = effects.new_zeros(2 * questions, len(sub.units)).index_add_(0, owners, effects)
-            fisher[sub.name] = fisher[sub.name] + summed.unflatten(0, (2, -1)).square().sum(1)
+            fisher[sub.name][:, sub.units] += summed.unflatten(0, (2, -1)).square().sum(1)
             if moments:
                 sections = 1 + sub.module.startswith("encoder")
                 if sub.name not in second:
@@ -46,7 +45,7 @@ def measure(model: T5, batches: Iterable[Batch], moments: bool = True) -> Sensit
                 weighted = active * gradient.norm(dim=1, keepdim=True).sqrt()
                 for section in range(sections):
                     _add_gram(second[sub.name][section], weighted[tokens.sections == section])
-    return Sensitivity(dict(fisher), second)
+    return Sensitivity(fisher, second)
 
 
 def _add_gram(total: Tensor, rows: Tensor) -> None:

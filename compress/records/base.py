@@ -1,5 +1,6 @@
 """Frozen records, and how they are read from and written to disk."""
 
+import hashlib
 import os
 from pathlib import Path
 from typing import Literal, Self, TypeVar
@@ -51,6 +52,11 @@ def read_json(path: Path, kind: type[T]) -> T:
             ) from error
         reason = first["msg"].removeprefix("Value error, ")
         raise CompressError(f"{path} is not valid: {place and place + ': '}{reason}") from error
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def write_atomically(path: Path, content: bytes) -> None:

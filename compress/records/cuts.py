@@ -1,15 +1,19 @@
 """Cuts and plans: the one vocabulary of analysis, surgery and export."""
 
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import NonNegativeInt, model_validator
+from pydantic import Field, NonNegativeInt, model_validator
 
-from compress.records.base import Document, Record
+from compress.errors import CompressError
+from compress.records.base import Document, Record, write_atomically
 
 Module = Literal["encoder.self", "encoder.ffn", "decoder.self", "decoder.cross", "decoder.ffn"]
 Section = Literal["T", "S", "all"]
 """T is the question's tokens, S the schema's."""
 Scheme = Literal["weights", "logits"]
+Precision = Literal["int8", "fp32"]
 
 
 class Cut(Record):
@@ -40,6 +44,15 @@ class Cut(Record):
             raise ValueError(f"{self.module} does not attend to {self.keys}")
         return self
 
+    @classmethod
+    def removing(
+        cls, module: Module, layers: Iterable[int], units: Iterable[int], queries: Section = "all"
+    ) -> Self:
+        kind = "channels" if module.endswith(".ffn") else "heads"
+        return cls.model_validate(
+            {"module": module, "layers": layers, kind: units, "queries": queries}
+        )
+
     @property
     def units(self) -> tuple[int, ...] | None:
         """Its heads or its channels."""
@@ -47,9 +60,24 @@ class Cut(Record):
 
 
 class Plan(Document):
-    cuts: tuple[Cut, ...]
+    precision: Precision = "int8"
     refit: bool = False
-    """Whether the heads and channels that stay are rescaled to make up for those that go."""
+    """Whether the heads and channels that stay are fitted to make up for those that go."""
+    healed: str | None = Field(None, pattern=r"^[\w-]+$")
+    """The name of weights in the run's `healed` folder, to use in place of the clean model's."""
+    cuts: tuple[Cut, ...]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.refit and self.healed:
+            raise ValueError("healed weights cannot be refitted")
+        return self
+
+    def save(self, path: Path) -> None:
+        """One cut a line, which is easier to edit than one number a line."""
+        head = self.model_dump_json(exclude={"cuts"}, indent=1).removesuffix("\n}")
+        cuts = ",".join(f"\n  {cut.model_dump_json(exclude_none=True)}" for cut in self.cuts)
+        write_atomically(path, f'{head},\n "cuts": [{cuts}\n ]\n}}\n'.encode())
 
 
 class Shape(Record):
@@ -73,3 +101,17 @@ class Shape(Record):
         start = (len(layers) - half + 1) // 2
         middle = layers[start : start + half]
         return {"low": layers[:half], "middle": middle, "high": layers[-half:], "all": layers}
+
+
+def check(cuts: Sequence[Cut], shape: Shape) -> None:
+    for number, cut in enumerate(cuts, 1):
+        unit = "channel" if cut.heads is None else "head"
+        for kind, named, count in (
+            ("layer", cut.layers, shape.layers(cut.module)),
+            (unit, cut.units or (), shape.units(cut.module)),
+        ):
+            if named and max(named) >= count:
+                raise CompressError(
+                    f"Cut {number} names {kind} {max(named)}, but {cut.module} has "
+                    f"{kind}s 0 to {count - 1}."
+                )

@@ -1,13 +1,11 @@
 """What a bundle says about itself."""
 
-from hashlib import file_digest
 from pathlib import Path
 from typing import Literal, Self
 
 from compress.errors import CompressError
-from compress.records.base import Document, Record
-
-Precision = Literal["int8", "fp32"]
+from compress.records.base import Document, Record, file_digest
+from compress.records.cuts import Precision
 
 MANIFEST = "manifest.json"
 WEIGHTS = "weights.bin"
@@ -45,8 +43,17 @@ class Habits(Document):
     """For a context, the likely next symbols with their probabilities."""
 
 
-class Manifest(Document):
+class Origin(Record):
+    """What `bench` needs to compare fairly. Serving uses none of it."""
+
     model: str
+    fingerprint: str
+    chosen_on: tuple[str, ...] = ()
+    """Digests of the gold queries that the plan was chosen on."""
+
+
+class Manifest(Document):
+    origin: Origin
     precision: Precision
     input_format: Literal["picard"] = "picard"
     start: int
@@ -68,11 +75,11 @@ class Manifest(Document):
         for name, expected in manifest.digests.items():
             if not (bundle / name).is_file():
                 raise CompressError(f"The bundle {bundle} is damaged: {name} is missing.")
-            if digest(bundle / name) != expected:
+            if file_digest(bundle / name) != expected:
                 raise CompressError(f"The bundle {bundle} is damaged: {name} has changed.")
         return manifest
 
 
-def digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return file_digest(file, "sha256").hexdigest()
+def is_bundle(folder: Path) -> bool:
+    """Also true of a damaged bundle and of a run, which `Manifest.of` can then explain."""
+    return any((folder / name).exists() for name in (MANIFEST, WEIGHTS, f"bundle/{MANIFEST}"))

@@ -20,7 +20,9 @@ class Decoder:
     def __init__(self, graphs: Graphs, encoded: Arrays, shortlist: Sequence[int] | None) -> None:
         self._graphs, self._shortlist = graphs, shortlist
         self._inputs = encoded | graphs.empty_past
-        self._inputs["shortlist"] = np.ascontiguousarray(graphs.unembedding.rows(shortlist or [0]).T)
+        self._inputs["shortlist"] = np.ascontiguousarray(
+            graphs.unembedding.rows(shortlist or [0]).T
+        )
         self._kept = np.empty(0, np.int64)
 
     def step(self, tokens: list[int], parents: list[int]) -> tuple[list[int], np.ndarray]:

@@ -7,7 +7,7 @@ from compress.records.manifest import Habits
 from compress.runtime.lexicon import Lexicon, Trie
 from compress.runtime.symbols import START, Context, Name
 
-_LEAST_CHANCE = 0.25
+_LEAST_CHANCE = 0.3
 """A guessed token makes its step dearer. Below this chance of being confirmed, it does not pay."""
 _MOST_TOKENS = 24
 
@@ -80,7 +80,7 @@ class Drafter:
         ]
 
     def _open(self, weight: float, context: Context) -> list[Reading]:
-        for key in context.keys():
+        for key in context.backoff():
             if symbols := self._following.get(key):
                 return [
                     (weight * chance, context, symbol, self._lexicon.trie(symbol, context.tables))

@@ -39,14 +39,14 @@ class Levers:
 
 
 class Engine:
-    def __init__(
-        self, bundle: Path, threads: int, levers: Levers | None = None, profile: Path | None = None
-    ) -> None:
-        self.graphs = Graphs(bundle, threads, profile)
+    def __init__(self, bundle: Path, threads: int, levers: Levers | None = None) -> None:
+        self.graphs = Graphs(bundle, threads)
         self.vocabulary = Vocabulary(read_text(bundle / TOKENIZER))
         self._habits = Habits.read(bundle / HABITS)
         self._levers = levers or Levers()
-        self._databases = cached(LRUCache(DATABASES_KEPT), condition=Condition())(self._read_database)
+        self._databases = cached(LRUCache(DATABASES_KEPT), condition=Condition())(
+            self._read_database
+        )
 
     def answer(self, question: str, database: Path, schema: Schema | None = None) -> Answer:
         """`schema` stands in for the database's own, where a data set describes it."""
@@ -61,7 +61,9 @@ class Engine:
 
     def generate(self, prompt: Prompt, names: SchemaNames) -> list[int]:
         graphs, lexicon = self.graphs, Lexicon(names, prompt)
-        drafter = Drafter(self._habits, lexicon, graphs.manifest.end) if self._levers.drafts else None
+        drafter = (
+            Drafter(self._habits, lexicon, graphs.manifest.end) if self._levers.drafts else None
+        )
         tokens = lexicon.tokens().union(self._habits.tokens, prompt.ids)
         encoded = graphs.encode(prompt)
         if self._levers.shortlist:

@@ -17,15 +17,21 @@ from compress.records.manifest import Array, Manifest, Table
 try:
     import onnxruntime
 except ModuleNotFoundError as error:
-    raise CompressError("onnxruntime is not installed. Install compress with its cpu extra.") from error
+    raise CompressError(
+        "onnxruntime is not installed. Install compress with its cpu extra."
+    ) from error
 
 Arrays = dict[str, np.ndarray]
 
 SCHEMA_CACHE_BYTES = 32 * 2**20
 
 
+def _bytes(arrays: Arrays) -> int:
+    return sum(array.nbytes for array in arrays.values())
+
+
 class Session:
-    def __init__(self, path: Path, threads: int, profile: Path | None) -> None:
+    def __init__(self, path: Path, threads: int) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = 3
@@ -33,9 +39,6 @@ class Session:
         options.add_session_config_entry("session.intra_op.spin_duration_us", "400")
         # Shapes differ from call to call, so a remembered memory plan is never used again.
         options.enable_mem_pattern = False
-        if profile:
-            options.enable_profiling = True
-            options.profile_file_prefix = str(profile / path.stem)
         self.session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
         self.outputs = [output.name for output in self.session.get_outputs()]
 
@@ -47,15 +50,15 @@ class Session:
 
 
 class Graphs:
-    def __init__(self, bundle: Path, threads: int, profile: Path | None = None) -> None:
-        """With `profile`, onnxruntime writes each node's time into that folder."""
+    def __init__(self, bundle: Path, threads: int) -> None:
         self.manifest = manifest = Manifest.of(bundle)
         self.sessions = {
-            name: Session(bundle / name, threads, profile)
+            name: Session(bundle / name, threads)
             for name in manifest.digests
             if name.endswith(".onnx")
         }
         self.decoder = self.sessions[files.DECODER_GRAPH]
+        self.caches_schemas = files.SCHEMA_GRAPH in self.sessions
         self.empty_past = {
             given.name: np.empty((1, given.shape[1], 0, given.shape[3]), np.float32)
             for given in self.decoder.session.get_inputs()
@@ -65,14 +68,14 @@ class Graphs:
         self._positions = self._array(manifest.encoder_positions)
         self.embedding = self._table(manifest.embedding)
         self.unembedding = self._table(manifest.unembedding)
-        store = LRUCache(SCHEMA_CACHE_BYTES, lambda arrays: sum(a.nbytes for a in arrays.values()))
+        store: LRUCache[object, Arrays] = LRUCache(SCHEMA_CACHE_BYTES, _bytes)
         self.cached_schema = cached(store, lock=Lock(), info=True)(self._encode_schema)
 
     def encode(self, prompt: Prompt) -> Arrays:
         """What the decoder attends to."""
         text = prompt.text_length
         inputs = self._layout(len(prompt.ids), text)
-        if files.SCHEMA_GRAPH in self.sessions:
+        if self.caches_schemas:
             # The key is the schema's own tokens, matched values included, so it is never stale.
             inputs |= self.cached_schema(tuple(prompt.ids[text:]))
             inputs["states"] = self.embedding.rows(prompt.ids[:text])[None]
@@ -102,7 +105,9 @@ class Graphs:
         return flat.reshape(array.shape)
 
     def _table(self, table: Table) -> "TokenTable":
-        return TokenTable(self._array(table.values), table.scales and self._array(table.scales))
+        return TokenTable(
+            self._array(table.values), self._array(table.scales) if table.scales else None
+        )
 
 
 class TokenTable:

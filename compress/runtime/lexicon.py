@@ -63,7 +63,9 @@ class SchemaNames:
         self.spaced = {name: vocabulary.encode(name) for name in names}
         self.bare = {name: vocabulary.encode_bare(name) for name in names}
         self.tokens = {token for name in names for token in self.spaced[name] + self.bare[name]}
-        self.tokens.update(spellings((name for name in names if not name[-1:].isalpha()), vocabulary))
+        self.tokens.update(
+            spellings((name for name in names if not name[-1:].isalpha()), vocabulary)
+        )
         place = {name: index for index, name in enumerate(self.tables)}
         self.links: dict[tuple[int, int], set[str]] = {}
         """For two tables, the columns by which they are joined."""

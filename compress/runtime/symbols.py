@@ -36,8 +36,8 @@ class Context(NamedTuple):
             (self.recent + letter)[-_ORDER:],
         )
 
-    def keys(self) -> Iterator[str]:
-        """From the most specific to the least."""
+    def backoff(self) -> Iterator[str]:
+        """Its keys in the habits, from the most specific to the least."""
         state = f"{self.clause}{2 * min(len(self.tables), 3) + self.aliased}"
         for start in range(len(self.recent) + 1):
             yield state + self.recent[start:]

@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 
 from compress.data.tokens import MOST_NEW_TOKENS
-from compress.errors import CompressError, CompressWarning
+from compress.errors import CompressError, CompressWarning, check_device
 from compress.runtime.engine import Answer, Engine
 
 AnyPath = str | os.PathLike[str]
@@ -22,11 +22,6 @@ def default_threads() -> int:
     process = psutil.Process()
     allowed = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count()
     return min(allowed or 1, psutil.cpu_count(logical=False) or 1, _MOST_DEFAULT_THREADS)
-
-
-def check_device(device: str) -> None:
-    if device != "cpu":
-        raise CompressError(f"This release runs on the CPU only, so it cannot use {device!r}.")
 
 
 class Translator:

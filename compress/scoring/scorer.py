@@ -7,12 +7,12 @@ from typing import get_args
 
 from compress.data.dataset import Example
 from compress.data.sampling import query_group
-from compress.scoring.intervals import paired_difference
 from compress.errors import CompressError
 from compress.records.scores import Accuracy, Difference, Hardness, Verdict
 from compress.scoring.exact import exact_match
 from compress.scoring.execution import GoldResult
 from compress.scoring.hardness import hardness
+from compress.scoring.intervals import paired_difference
 
 
 class Scorer:

@@ -19,7 +19,7 @@ from compress.model.generation import generate
 from compress.model.masks import mask
 from compress.pruning.surgery import prune
 from compress.records.cuts import Cut
-from compress.records.manifest import Habits
+from compress.records.manifest import Habits, Origin
 from compress.runtime.decoding import Decoder, decode
 from compress.runtime.graphs import Graphs
 from tests import tiny
@@ -35,7 +35,15 @@ def torch_logits(model, prompt, answer=ANSWER):
 
 def graphs_of(model, folder, precision="fp32"):
     calibration = [fed([tiny.prompt(30, 8, seed)], [ANSWER], 0) for seed in range(4)]
-    export(model, "tiny", NO_TOKENIZER, Habits(), calibration, precision, Path(folder) / "bundle")
+    export(
+        model,
+        Origin(model="", fingerprint=""),
+        NO_TOKENIZER,
+        Habits(),
+        calibration,
+        precision,
+        Path(folder) / "bundle",
+    )
     return Graphs(Path(folder) / "bundle", threads=1)
 
 
@@ -74,7 +82,9 @@ def test_masked_equals_pruned_equals_onnx(kind, cuts, prompt):
     assert np.isfinite(expected).all()
     np.testing.assert_allclose(torch_logits(pruned, prompt), expected, atol=2e-4)
     with tempfile.TemporaryDirectory() as folder:
-        np.testing.assert_allclose(onnx_logits(graphs_of(pruned, folder), prompt), expected, atol=2e-4)
+        np.testing.assert_allclose(
+            onnx_logits(graphs_of(pruned, folder), prompt), expected, atol=2e-4
+        )
 
 
 @settings(max_examples=15)
@@ -124,14 +134,20 @@ def test_only_a_logits_cut_from_the_first_layer_caches_the_schema(layers, depth)
 
 
 def test_the_cached_schema_serves_a_question_of_another_length(tmp_path):
-    model = prune(tiny.model("1.0"), [Cut(module="encoder.self", layers=[0], queries="S", keys="T")])
+    model = prune(
+        tiny.model("1.0"), [Cut(module="encoder.self", layers=[0], queries="S", keys="T")]
+    )
     graphs, long = graphs_of(model, tmp_path), tiny.prompt(40, 15)
     short = type(long)("", long.schema, long.ids[11:], 4, {})
     for prompt in (long, short):
-        np.testing.assert_allclose(onnx_logits(graphs, prompt), torch_logits(model, prompt), atol=2e-4)
+        np.testing.assert_allclose(
+            onnx_logits(graphs, prompt), torch_logits(model, prompt), atol=2e-4
+        )
     assert graphs.cached_schema.cache_info()[:2] == (1, 1)
 
 
 def test_a_plan_without_cross_attention_is_refused(tmp_path):
     with pytest.raises(CompressError, match="all cross-attention"):
-        graphs_of(prune(tiny.model("1.0"), [Cut(module="decoder.cross", layers=range(3))]), tmp_path)
+        graphs_of(
+            prune(tiny.model("1.0"), [Cut(module="decoder.cross", layers=range(3))]), tmp_path
+        )

@@ -1,0 +1,113 @@
+"""A bundle beside the clean model and every peer that is installed."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from compress.bench import entrants
+from compress.bench.process import Entrant
+from compress.bench.profile import profile
+from compress.bench.race import Race, machine
+from compress.data import sampling
+from compress.data.dataset import Example, load_split
+from compress.data.serialise import serialise
+from compress.data.terms import target
+from compress.errors import CompressError
+from compress.export.bundle import export
+from compress.model.batches import forced
+from compress.model.checkpoint import Checkpoint, load
+from compress.progress import track
+from compress.records.manifest import HABITS, Habits, Manifest
+from compress.records.timing import Benchmark
+from compress.scoring.scorer import Scorer
+
+_RANGE_QUESTIONS = 32
+_SLOW_QUESTIONS = 40
+"""For the systems that are several times slower than the best peer."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    data: Path
+    split: str
+    limit: int
+    peers: Path
+    levers: bool
+    threads: int
+
+
+def benchmark(bundle: Path, model: str | None, settings: Settings) -> Benchmark:
+    origin, everything = Manifest.of(bundle).origin, load_split(settings.data, settings.split)
+    if not settings.peers.is_file():
+        raise CompressError(f"There is no Python at {settings.peers}.")
+    checkpoint = load(model or origin.model)
+    if checkpoint.fingerprint != origin.fingerprint:
+        raise CompressError(f"The bundle was not made from {checkpoint.name}. Name its --model.")
+    unseen = [e for e in everything if sampling.group_digest(e) not in origin.chosen_on]
+    pool = unseen or everything
+    picked = sampling.sample(pool, settings.limit)
+    race = Race([pool[index] for index in picked], checkpoint.vocabulary)
+    others = [e for e in everything if e not in race.examples] or everything
+    with tempfile.TemporaryDirectory() as scratch:
+        clean = _export_clean(checkpoint, bundle, others, Path(scratch) / "clean")
+        ours = [
+            entrants.bundle(entrants.BUNDLE, bundle),
+            entrants.bundle(entrants.CLEAN_BUNDLE, clean),
+        ]
+        levers = _levers(bundle, clean) if settings.levers else []
+        transformers = entrants.transformers(checkpoint, Path(scratch) / "model")
+        found, not_run = entrants.peers(transformers.folder, settings.peers)
+        peers = [
+            replace(peer, most_questions=None if "int8" in peer.name else _SLOW_QUESTIONS)
+            for peer in (*found, transformers)
+        ]
+        field, scorer = [*ours, *levers, *peers], Scorer()
+        threads = [settings.threads] * len(ours + levers)
+        threads += [race.best_threads(p, settings.threads) for p in track(peers, "Peers' threads")]
+        laps = race.run(field, threads)
+        rates = {
+            entrant.name: race.throughput(entrant, settings.threads)
+            for entrant in track([*ours, *peers], "Many questions at once")
+        }
+        systems = [
+            race.summarise(entrant, own, laps[0], scorer).model_copy(
+                update={"throughput": rates.get(entrant.name)}
+            )
+            for entrant, own in zip(field, laps, strict=True)
+        ]
+    note = "that the plan was not chosen on" if unseen else "that the plan WAS chosen on"
+    return Benchmark(
+        machine=machine(),
+        sample=f"{len(picked):,} {settings.split} questions {note}, shuffled, each asked once",
+        systems=systems,
+        not_run=not_run,
+        profile=profile(
+            bundle, [(e.question, e.database, e.schema) for e in race.examples], settings.threads
+        ),
+    )
+
+
+def _export_clean(
+    checkpoint: Checkpoint, like: Path, examples: Sequence[Example], folder: Path
+) -> Path:
+    """With the bundle's own precision, shortlist and drafts, so that only pruning differs."""
+    manifest, vocabulary = Manifest.of(like), checkpoint.vocabulary
+    some = [examples[index] for index in sampling.sample(examples, _RANGE_QUESTIONS)]
+    answers = [target(e.query, e.schema, vocabulary).ids for e in some]
+    ranges = forced(list(zip(serialise(some, vocabulary), answers, strict=True)), manifest.start)
+    habits = Habits.read(like / HABITS)
+    export(
+        checkpoint.model, manifest.origin, vocabulary, habits, ranges, manifest.precision, folder
+    )
+    return folder
+
+
+def _levers(bundle: Path, clean: Path) -> list[Entrant]:
+    return [
+        entrants.bundle("clean, lean graph alone", clean, shortlist=False, drafts=False),
+        entrants.bundle("clean, shortlist alone", clean, drafts=False),
+        entrants.bundle("clean, drafts alone", clean, shortlist=False),
+        entrants.bundle("pruning alone", bundle, shortlist=False, drafts=False),
+        entrants.bundle("bundle without the shortlist", bundle, shortlist=False),
+    ]

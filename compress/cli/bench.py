@@ -1,0 +1,43 @@
+"""`compress bench`"""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from compress.cli.options import DEMO_DATA, Data, Device, Json, Split, Threads
+
+
+def bench(
+    bundle: Annotated[Path, Argument(help="A bundle that `prune` wrote.")],
+    data: Data = DEMO_DATA,
+    split: Split = "dev",
+    model: Annotated[
+        str | None, Option(help="The clean model.", show_default="the one it was made from")
+    ] = None,
+    peers: Annotated[
+        Path, Option(help="A Python with optimum-onnx or ctranslate2.", show_default="this one")
+    ] = Path(sys.executable),
+    limit: Annotated[int, Option(min=1, help="A seeded sample of this many questions.")] = 100,
+    levers: Annotated[
+        bool, Option("--levers", help="Also time the shortlist and the drafts, off and on.")
+    ] = False,
+    threads: Threads = None,
+    out: Annotated[Path | None, Option(help="Also save the results in this JSON file.")] = None,
+    as_json: Json = False,
+    device: Device = "cpu",
+) -> None:
+    """Time a bundle beside the clean model and the peers."""
+    from compress.bench.suite import Settings, benchmark
+    from compress.report import terminal
+    from compress.runtime.translator import default_threads
+
+    settings = Settings(data, split, limit, peers, levers, threads or default_threads())
+    result = benchmark(bundle, model, settings)
+    if as_json:
+        print(result.model_dump_json(indent=1))
+    else:
+        terminal.show_benchmark(result)
+    if out:
+        result.write(out)

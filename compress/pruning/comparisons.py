@@ -1,0 +1,67 @@
+"""What a plan is set beside in the report: the paper's cuts, and plans that need no analysis."""
+
+import torch
+
+from compress.model.masks import mask
+from compress.pruning import healed
+from compress.pruning.baselines import baselines
+from compress.pruning.ladder import Ladder
+from compress.pruning.surgery import prune
+from compress.pruning.trials import Trials
+from compress.pruning.workshop import Workshop
+from compress.records.cuts import Plan
+from compress.records.paths import FUSION, condition
+from compress.records.proof import Baseline, FamousCut
+
+_FAMOUS = {
+    "low-layer-s-to-t": ("S→T in the low layers", FUSION[0], "low"),
+    "encoder-fusion": ("S→T in all layers: the whole schema is cached", FUSION[0], "all"),
+    "decoder-fusion": ("cross-attention to the question", FUSION[1], "all"),
+    "both-fusions": ("both: S→T, and cross-attention to the question", FUSION[2], "all"),
+}
+
+
+def famous_cuts(workshop: Workshop, plan: Plan) -> tuple[tuple[FamousCut, ...], float]:
+    """Each is measured, taken or not, and saved as a plan. So is the speed-up of the plan's own
+    attention cuts, which comes second."""
+    model, folder = workshop.model, workshop.run.other_plans
+    conditions = [condition(model.shape, path, scope) for _, path, scope in _FAMOUS.values()]
+    plans = [Plan(cuts=own.cuts) for own in conditions]
+    attention = Plan(cuts=[cut for cut in plan.cuts if not cut.module.endswith(".ffn")])
+    rows = workshop.lab.end_to_end(conditions, "The paper's cuts")
+    *speedups, attention_speedup = workshop.speedups([*plans, attention])
+    folder.mkdir(exist_ok=True)
+    cuts, masked = [], mask(model, plan.cuts)
+    for (file, (name, _, _)), own, row, speedup in zip(
+        _FAMOUS.items(), plans, rows, speedups, strict=True
+    ):
+        if not (path := folder / f"{file}.json").exists():
+            own.save(path)
+        pairs = zip(masked.sublayers, mask(masked, own.cuts).sublayers, strict=True)
+        cuts.append(
+            FamousCut(
+                name=name,
+                plan_file=f"{folder.name}/{path.name}",
+                taken=all(torch.equal(before.blocked, after.blocked) for before, after in pairs),
+                sample=row.sample,
+                change=row.whole.change,
+                speedup=speedup,
+            )
+        )
+    return tuple(cuts), attention_speedup
+
+
+def against_baselines(
+    workshop: Workshop, trials: Trials, ladder: Ladder, plan: Plan
+) -> tuple[Baseline, ...]:
+    """Each gets the same refit as the plan, or as much healing as the plan had."""
+    saving = ladder.costs.saving(prune(workshop.model, plan.cuts))
+    plans = {}
+    for name, cuts in baselines(workshop.model, ladder.costs, saving).items():
+        plans[name] = Plan(cuts=cuts, refit=plan.refit)
+        if plan.healed:
+            plans[name] = ladder.heal(
+                plans[name], healed.seconds(workshop.run.healed, plan.healed), name
+            )
+    pairs = zip(plans.items(), workshop.speedups(list(plans.values())), strict=True)
+    return tuple(Baseline(**dict(trials.run(*named)), speedup=speedup) for named, speedup in pairs)

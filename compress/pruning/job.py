@@ -1,0 +1,37 @@
+"""From an analyzed run to a proved bundle."""
+
+from compress.errors import CompressError
+from compress.model.lab import Lab
+from compress.pruning.comparisons import against_baselines
+from compress.pruning.ladder import Ladder
+from compress.pruning.proof import prove
+from compress.pruning.search import Choice, search
+from compress.pruning.trials import Trials
+from compress.pruning.workshop import Workshop
+from compress.records.cuts import Plan
+from compress.records.proof import Baseline, Proof
+from compress.records.run import Run
+
+
+def run_job(
+    lab: Lab, run: Run, given: Plan | None, budget: float, minutes: float, baselines: bool
+) -> Proof:
+    """The run's earlier results stay in place until the new bundle has been checked."""
+    if not lab.choosing or not lab.held_out:
+        raise CompressError("The data has one gold query only, so nothing can be held out.")
+    workshop = Workshop(lab, run)
+    trials = Trials(workshop)
+    ladder = Ladder(workshop, trials, run.read_analysis())
+    if given is None:
+        choice = search(workshop, trials, ladder, budget, minutes)
+    else:
+        choice = Choice(
+            ladder.heal(given, 60 * minutes, "the plan") if minutes else given, "the plan"
+        )
+    bundle, others = workshop.bundle(choice.plan), tuple[Baseline, ...]()
+    if baselines:
+        others = against_baselines(workshop, trials, ladder, choice.plan)
+    proof = prove(workshop, trials, choice, budget, others)
+    run.install(bundle, choice.plan, proof)
+    workshop.discard_bundles()
+    return proof

@@ -1,0 +1,116 @@
+"""The exported bundle against the clean model, on the held-out half."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from compress.bench import entrants
+from compress.bench.race import Race, machine
+from compress.export.encoder import cached_depth
+from compress.model.lab import Lab
+from compress.model.t5 import T5
+from compress.pruning.comparisons import famous_cuts
+from compress.pruning.costs import cache_hits
+from compress.pruning.search import Choice
+from compress.pruning.surgery import prune
+from compress.pruning.trials import Trials
+from compress.pruning.workshop import Workshop
+from compress.records.cuts import Plan
+from compress.records.proof import Baseline, Changed, Comparison, Kept, Proof
+from compress.records.scores import Verdict
+from compress.records.timing import Benchmark
+from compress.runtime.translator import default_threads
+from compress.scoring.scorer import summarise
+
+_TRANSFORMERS_QUESTIONS = (12, 60)
+"""It is slow, so it is timed on an eighth of the questions, within these bounds."""
+
+
+def prove(
+    workshop: Workshop, trials: Trials, choice: Choice, budget: float, baselines: Sequence[Baseline]
+) -> Proof:
+    lab, plan = workshop.lab, choice.plan
+    questions = lab.held_out + lab.choosing
+    famous, attention_speedup = famous_cuts(workshop, plan)
+    clean = lab.score(questions, lab.answers((), lab.held_out) + lab.answers((), lab.choosing))
+    benchmark, answers = _race(workshop, plan)
+    pruned = lab.score(questions, answers + trials.answers(choice.name, plan))
+    count, model = len(lab.held_out), prune(lab.model, plan.cuts)
+    held_out = _compare(lab, lab.held_out, clean[:count], pruned[:count])
+    return Proof(
+        budget=budget,
+        met=held_out.change.points >= -budget,
+        proved=held_out.change.low >= -budget,
+        too_few_questions=lab.change(lab.held_out, clean[:count], clean[:count]).low < -budget,
+        held_out=held_out,
+        whole=_compare(lab, questions, clean, pruned),
+        changed=[
+            Changed(
+                question=lab.examples[index].question,
+                database=lab.examples[index].schema.db_id,
+                gold=lab.examples[index].query,
+                clean=before.sql,
+                pruned=after.sql,
+                fixed=bool(after.execution),
+            )
+            for index, before, after in zip(lab.held_out, clean, pruned, strict=False)
+            if before.execution != after.execution
+        ],
+        benchmark=benchmark,
+        clean_parameters=lab.model.parameters,
+        pruned_parameters=model.parameters,
+        kept=_kept(lab.model, model),
+        schema_cache_hits=cache_hits([lab.prompts[i] for i in lab.held_out])
+        if cached_depth(model)
+        else None,
+        attention_speedup=attention_speedup,
+        ladder=choice.ladder,
+        baselines=baselines,
+        famous_cuts=famous,
+    )
+
+
+def _race(workshop: Workshop, plan: Plan) -> tuple[Benchmark, list[str]]:
+    """The answers that are scored come from the very calls that are timed."""
+    lab, (fewest, most) = workshop.lab, _TRANSFORMERS_QUESTIONS
+    race = Race([lab.examples[index] for index in lab.held_out], lab.vocabulary)
+    with tempfile.TemporaryDirectory(dir=workshop.run.work) as folder:
+        transformers = entrants.transformers(lab.checkpoint, Path(folder))
+        field = [
+            entrants.bundle(entrants.BUNDLE, workshop.bundle(plan)),
+            entrants.bundle(
+                entrants.CLEAN_BUNDLE, workshop.bundle(Plan(cuts=(), precision=plan.precision))
+            ),
+            replace(transformers, most_questions=min(max(len(lab.held_out) // 8, fewest), most)),
+        ]
+        laps = race.run(field, [default_threads()] * len(field))
+        systems = [
+            race.summarise(*own, laps[0], lab.scorer) for own in zip(field, laps, strict=True)
+        ]
+    sample = f"the {len(lab.held_out):,} held-out questions, shuffled, each asked once"
+    answers = [sql for _, sql in sorted(zip(race.order, laps[0].answers, strict=True))]
+    return Benchmark(machine=machine(), sample=sample, systems=systems), answers
+
+
+def _compare(
+    lab: Lab, questions: Sequence[int], clean: Sequence[Verdict], pruned: Sequence[Verdict]
+) -> Comparison:
+    change = lab.change(questions, clean, pruned)
+    return Comparison(clean=summarise(clean), pruned=summarise(pruned), change=change)
+
+
+def _kept(clean: T5, pruned: T5) -> list[Kept]:
+    served = {sub.name: sub.serves.sum(0).tolist() for sub in pruned.sublayers}
+    cached = {sub.name for sub in pruned.encoder.sublayers[: cached_depth(pruned)]}
+    return [
+        Kept(
+            module=sub.module,
+            layer=sub.layer,
+            of=len(sub.units),
+            for_question=served.get(sub.name, (0, 0))[0],
+            for_schema=served.get(sub.name, (0, 0))[1],
+            cached=sub.name in cached,
+        )
+        for sub in clean.sublayers
+    ]

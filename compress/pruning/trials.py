@@ -1,0 +1,87 @@
+"""Trying a plan on the choosing half. The held-out half is never seen here."""
+
+from functools import cached_property, partial
+
+import torch
+from torch import Tensor
+
+from compress.model import forward
+from compress.model.batches import Batch, forced
+from compress.model.t5 import T5
+from compress.progress import track
+from compress.pruning.workshop import Workshop
+from compress.records.cuts import Plan
+from compress.records.proof import Trial
+from compress.runtime.engine import Engine
+from compress.runtime.translator import default_threads
+
+_DIVERGENCE_QUESTIONS = 120
+_RIVALS = 1024
+
+
+class Trials:
+    def __init__(self, workshop: Workshop) -> None:
+        self._workshop, self._lab, self._journal = workshop, workshop.lab, workshop.journal
+
+    def run(self, name: str, plan: Plan) -> Trial:
+        lab, half = self._lab, self._lab.choosing
+        clean, own = (
+            lab.score(half, lab.answers((), half)),
+            lab.score(half, self.answers(name, plan)),
+        )
+        size, parameters = self._journal.remember(
+            ("size", plan), tuple[int, int], partial(self._size, plan)
+        )
+        return Trial(
+            name=name,
+            parameters=parameters,
+            size=size,
+            divergence=self.divergence(plan),
+            change=lab.change(half, clean, own),
+        )
+
+    def answers(self, name: str, plan: Plan) -> list[str]:
+        """Of the plan's exported bundle."""
+
+        def compute() -> list[str]:
+            examples = [self._lab.examples[index] for index in self._lab.choosing]
+            requests = [(e.question, e.database, e.schema) for e in examples]
+            answers = Engine(self._workshop.bundle(plan), 1).answer_many(
+                requests, default_threads()
+            )
+            return [answer.sql for answer in track(answers, f"Trying {name}", len(requests))]
+
+        return self._journal.remember(("answers", plan), list[str], compute)
+
+    def divergence(self, plan: Plan) -> float:
+        """Accuracy is too noisy to rank cuts by. This is smooth."""
+
+        def compute() -> float:
+            model, total = self._workshop.build(plan), 0.0
+            for batch, rivals, clean in self._reference:
+                own = _log_chances(model, batch, rivals)
+                total += float((clean.exp() * (clean - own)).sum())
+            return total / sum(len(source.valid) for (source, _), _, _ in self._reference)
+
+        unchanged = not plan.cuts and not plan.healed
+        return 0.0 if unchanged else self._journal.remember(("divergence", plan), float, compute)
+
+    def _size(self, plan: Plan) -> tuple[int, int]:
+        files = self._workshop.bundle(plan).iterdir()
+        pruned = self._workshop.build(plan.model_copy(update={"refit": False}))
+        return sum(file.stat().st_size for file in files), pruned.parameters
+
+    @cached_property
+    def _reference(self) -> list[tuple[Batch, Tensor, Tensor]]:
+        model, reference = self._lab.model, []
+        for batch in forced(self._workshop.clean_pairs(_DIVERGENCE_QUESTIONS), model.start):
+            whole = _log_chances(model, batch, None)
+            rivals = whole.amax(0).topk(_RIVALS).indices
+            reference.append((batch, rivals, whole[:, rivals].log_softmax(1)))
+        return reference
+
+
+@torch.inference_mode()
+def _log_chances(model: T5, batch: Batch, rivals: Tensor | None) -> Tensor:
+    rows = None if rivals is None else model.unembedding[rivals]
+    return forward.logits(model, forward.force(model, *batch), rows).log_softmax(1)

@@ -1,0 +1,140 @@
+"""Turning plans into models and bundles. What is slow to make is kept in the run's journal."""
+
+import shutil
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+
+import safetensors.torch
+
+from compress.bench.replay import replay
+from compress.data.dataset import fingerprint, has_split, load_split
+from compress.data.sampling import group_digest
+from compress.data.serialise import Prompt
+from compress.data.variants import Variants
+from compress.export.bundle import export
+from compress.export.habits import learn
+from compress.model.batches import Batch, forced
+from compress.model.lab import Lab
+from compress.model.masks import mask
+from compress.model.t5 import T5
+from compress.progress import track
+from compress.pruning import healed, sensitivity
+from compress.pruning.refit import refit
+from compress.pruning.sensitivity import Sensitivity
+from compress.pruning.surgery import prune
+from compress.records.base import write_atomically
+from compress.records.cuts import Plan
+from compress.records.journal import Journal
+from compress.records.manifest import Habits, Origin
+from compress.records.run import Run
+from compress.runtime.translator import default_threads
+
+_SENSITIVITY_QUESTIONS = 700
+_RANGE_QUESTIONS = 32
+_TIMED_QUESTIONS = 32
+_MOST_MOMENT_BYTES = 6e9
+
+
+class Workshop:
+    """All that it fits is fitted to the training split or, without one, to the choosing half."""
+
+    def __init__(self, lab: Lab, run: Run) -> None:
+        self.lab, self.run, self.model = lab, run, lab.model
+        if has_split(lab.data, "train"):
+            self.training = load_split(lab.data, "train")
+        else:
+            self.training = [lab.examples[index] for index in lab.choosing]
+        self.variants = Variants(self.training, lab.vocabulary)
+        self.journal = Journal(run.work, f"{lab.journal.context} {fingerprint(self.training)}")
+        self.calibration_size = min(_SENSITIVITY_QUESTIONS, len(self.training))
+        self._origin = Origin(
+            model=lab.subject.model,
+            fingerprint=lab.subject.model_fingerprint,
+            chosen_on=sorted({group_digest(lab.examples[index]) for index in lab.choosing}),
+        )
+
+    @cached_property
+    def habits(self) -> Habits:
+        return learn(self.training, self.lab.vocabulary)
+
+    @property
+    def can_refit(self) -> bool:
+        widths = [len(sub.output.flatten(0, 1)) for sub in self.model.sublayers]
+        return sum(6 * width**2 for width in widths) <= _MOST_MOMENT_BYTES
+
+    def batches(self, count: int, seed: int) -> list[Batch]:
+        return forced(list(islice(self.variants.stream(seed), count)), self.model.start)
+
+    @cached_property
+    def sensitivity(self) -> Sensitivity:
+        """Of the clean model."""
+        path = self.journal.path("sensitivity", ".safetensors")
+        if not path.exists():
+            batches = track(
+                self.batches(self.calibration_size, seed=0), "Weighing heads and channels"
+            )
+            found = sensitivity.measure(self.model, batches, self.can_refit)
+            tensors = {
+                f"{kind} {name}": tensor
+                for kind, own in vars(found).items()
+                for name, tensor in own.items()
+            }
+            write_atomically(path, safetensors.torch.save(tensors))
+        found = Sensitivity({}, {})
+        for key, tensor in safetensors.torch.load_file(path).items():
+            kind, name = key.split()
+            getattr(found, kind)[name] = tensor
+        return found
+
+    def build(self, plan: Plan) -> T5:
+        model = healed.load(self.model, self.run.healed, plan.healed) if plan.healed else self.model
+        if plan.refit and self.can_refit:
+            model = refit(mask(model, plan.cuts), self.sensitivity.moments)
+        return prune(model, plan.cuts)
+
+    def bundle(self, plan: Plan, timing_only: bool = False) -> Path:
+        if timing_only:
+            plan = Plan(cuts=plan.cuts, precision=plan.precision)
+        folder = self.journal.path(("bundle", plan, timing_only), ".bundle")
+        if not folder.exists():
+            partial = folder.with_suffix(".partial")
+            shutil.rmtree(partial, ignore_errors=True)
+            ranges = [] if timing_only else self.batches(_RANGE_QUESTIONS, seed=1)
+            export(
+                self.build(plan),
+                self._origin,
+                self.lab.vocabulary,
+                self.habits,
+                ranges,
+                plan.precision,
+                partial,
+            )
+            partial.rename(folder)
+        return folder
+
+    def discard_bundles(self) -> None:
+        """They are large, and quick to make again."""
+        for folder in self.journal.folder.glob("*.bundle"):
+            shutil.rmtree(folder)
+
+    def clean_pairs(self, most: int) -> list[tuple[Prompt, list[int]]]:
+        """A sample of the choosing half, with the clean model's own answers."""
+        lab = self.lab
+        answers = dict(zip(lab.choosing, lab.answers((), lab.choosing), strict=True))
+        size = min(most, 2 + len(lab.choosing) // 4)
+        return [
+            (lab.prompts[index], [*lab.vocabulary.encode(answers[index]), self.model.end])
+            for index in lab.sample(lab.choosing, size)
+        ]
+
+    def work_times(self, plans: Sequence[Plan]) -> list[float]:
+        """Milliseconds for the clean model, then for each plan, measured side by side."""
+        every = track([Plan(cuts=()), *plans], "Exporting cuts to time them")
+        bundles = [self.bundle(plan, timing_only=True) for plan in every]
+        return replay(bundles, self.clean_pairs(_TIMED_QUESTIONS), default_threads())
+
+    def speedups(self, plans: Sequence[Plan]) -> list[float]:
+        clean, *times = self.work_times(plans)
+        return [clean / time for time in times]

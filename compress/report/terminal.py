@@ -1,0 +1,51 @@
+"""Short summaries, on standard output."""
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+
+from compress.records.analysis import Analysis
+from compress.records.proof import Proof
+from compress.records.run import Run
+from compress.records.scores import Accuracy
+from compress.records.timing import Benchmark
+from compress.report import verdict
+
+_console = Console(highlight=False, markup=False, emoji=False)
+
+
+def show_accuracy(scores: dict[str, Accuracy]) -> None:
+    _table(verdict.accuracy_rows(scores))
+
+
+def show_analysis(analysis: Analysis, run: Run) -> None:
+    for finding in analysis.findings:
+        _console.print(f"\n{finding.question}", style="bold")
+        _console.print(finding.answer)
+    print(f"\nReport: {run.report}\nNext: compress prune {run.folder}")
+
+
+def show_proof(proof: Proof, run: Run) -> None:
+    _console.print(f"\n{verdict.headline(proof)}", style="bold green" if proof.met else "bold red")
+    _console.print("\n".join(verdict.sentences(proof)))
+    show_benchmark(proof.benchmark)
+    print(f"Bundle: {run.bundle}\nPlan: {run.plan}\nReport: {run.report}")
+
+
+def show_benchmark(benchmark: Benchmark) -> None:
+    _console.print(f"\nTimed on {benchmark.sample}; {benchmark.machine}.")
+    _table(verdict.speed_rows(benchmark))
+    _table(verdict.resource_rows(benchmark))
+    if benchmark.profile:
+        parts = ([part, f"{ms:.1f}"] for part, ms in benchmark.profile.items())
+        _table([["where the bundle's time goes", "ms"], *parts])
+    for name, reason in benchmark.not_run.items():
+        _console.print(f"{name} did not run. {reason}")
+
+
+def _table(rows: verdict.Rows) -> None:
+    first, *others = rows[0]
+    table = Table(first, *(Column(name, justify="right") for name in others), box=box.SIMPLE_HEAD)
+    for row in rows[1:]:
+        table.add_row(*row)
+    _console.print(table)

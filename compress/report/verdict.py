@@ -1,0 +1,95 @@
+"""The outcome of a run in words and rows, shared by the terminal and the page."""
+
+from compress.records.proof import Proof
+from compress.records.scores import Accuracy
+from compress.records.timing import Benchmark
+
+Rows = list[list[str]]
+"""The first row is the header."""
+
+
+def headline(proof: Proof) -> str:
+    status = "missed" if not proof.met else "met and proved" if proof.proved else "met, not proved"
+    return f"The {proof.budget:g}-point budget was {status}."
+
+
+def sentences(proof: Proof) -> list[str]:
+    held, (bundle, clean, transformers) = proof.held_out, proof.benchmark.systems
+    lines = [
+        f"On {held.clean.questions:,} held-out questions, execution accuracy went from "
+        f"{held.clean.execution:.1f} to {held.pruned.execution:.1f}: {held.change}.",
+        f"The bundle answers in {bundle.mean:.1f} ms on average: {transformers.slowdown:.1f} times "
+        f"as fast as transformers in fp32, of which pruning gives {clean.slowdown:.2f} times.",
+    ]
+    if proof.too_few_questions:
+        lines.append(
+            "This data set is too small to prove the budget: even a bundle that changed no answer "
+            "would have a wider interval."
+        )
+    elif proof.met and not proof.proved:
+        lines.append("The difference is inside the budget, but its interval is not.")
+    if held.clean.gold_errors:
+        lines.append(
+            f"Left out because their gold query fails: {held.clean.gold_errors} questions."
+        )
+    return lines
+
+
+def megabytes(size: int | None) -> str:
+    return "" if size is None else f"{size / 1e6:.0f} MB"
+
+
+def accuracy_rows(scores: dict[str, Accuracy]) -> Rows:
+    header = ["", "questions", "exact match", "on the leaderboard", "execution", "test suite"]
+    return [header] + [
+        [
+            name,
+            f"{own.questions:,}",
+            f"{own.exact_match:.1f}",
+            f"{own.leaderboard_exact_match:.1f}",
+            f"{own.execution:.1f}",
+            "no suite" if own.test_suite is None else f"{own.test_suite:.1f} (of {own.with_suite})",
+        ]
+        for name, own in scores.items()
+    ]
+
+
+def comparison_rows(proof: Proof) -> Rows:
+    halves = {"held out": proof.held_out, "whole set, partly fitted": proof.whole}
+    return accuracy_rows(
+        {
+            f"{model}, {half}": accuracy
+            for half, own in halves.items()
+            for model, accuracy in (("clean", own.clean), ("bundle", own.pruned))
+        }
+    )
+
+
+def speed_rows(benchmark: Benchmark) -> Rows:
+    header = ["", "threads", "mean ms", "median", "p95", "first", "time ÷ bundle's"]
+    return [header] + [
+        [
+            own.name,
+            str(own.threads),
+            *(f"{ms:.1f}" for ms in (own.mean, own.median, own.p95, own.first_question)),
+            f"{own.slowdown:.2f}",
+        ]
+        for own in benchmark.systems
+    ]
+
+
+def resource_rows(benchmark: Benchmark) -> Rows:
+    batched = any(own.throughput for own in benchmark.systems)
+    header = ["", "questions", "execution", "bundle's lead", "on disk", "peak memory"]
+    return [header + ["batched, per s"] * batched] + [
+        [
+            own.name,
+            f"{own.questions:,}",
+            f"{own.accuracy.execution:.1f}",
+            f"{own.change.points:+.1f}",
+            megabytes(own.size),
+            megabytes(own.peak_memory),
+            *[f"{own.throughput:.1f}" if own.throughput else ""] * batched,
+        ]
+        for own in benchmark.systems
+    ]
