@@ -4,7 +4,7 @@ from compress.model.lab import Lab
 from compress.records.analysis import Study
 from compress.records.paths import CLEAN, SCHEMES, condition, module_of
 
-SHORTEST = 0.4
+SHORTEST = 0.3
 
 _PATHS = (
     "encoder S→T",

@@ -41,10 +41,10 @@ def _redundant_layers(shape: Shape, attention: Study, end_to_end: Study | None) 
         spare = [layer for layer, lost in drops.items() if lost <= REDUNDANT]
         needed = [layer for layer in drops if layer not in spare]
         halves = [scope for scope in ("low", "high") if drop(path, scope) <= REDUNDANT]
-        together = f"the {_join(halves)} half can go" if halves else "neither half can go"
+        together = "either" if len(halves) == 2 else f"the {halves[0]}" if halves else "neither"
         answers.append(
             f"{meaning} is redundant in {_layers(spare)} and needed in {_layers(needed)}, "
-            f"cutting one layer at a time; {together} as a whole."
+            f"cutting one layer at a time; {together} half can go as a whole."
         )
         figures = [f"layer {layer} {lost:.3f}" for layer, lost in drops.items()]
         figures += [f"{scope} {drop(path, scope):.3f}" for scope in ("low", "high", "all")]

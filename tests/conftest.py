@@ -1,8 +1,19 @@
 import os
+from itertools import islice
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from compress.cli.main import main
+from compress.data.dataset import load_split
+from compress.data.variants import Variants
+from compress.export.bundle import export
+from compress.export.habits import learn
+from compress.model.batches import forced
+from compress.model.checkpoint import load
+from compress.records.manifest import Origin
+from tests import tiny
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -14,3 +25,42 @@ def spider_dir():
     if not folder or not Path(folder).is_dir():
         pytest.skip("SPIDER_DIR does not name the Spider data")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def demo():
+    return load(str(tiny.DEMO_MODEL))
+
+
+@pytest.fixture(scope="session")
+def export_demo(demo, tmp_path_factory):
+    training = load_split(tiny.DEMO_DATA, "train")
+    ranges = forced(list(islice(Variants(training, demo.vocabulary).stream(0), 16)), 0)
+    origin = Origin(model=demo.name, fingerprint=demo.fingerprint)
+
+    def export_as(precision, model=demo.model):
+        folder = tmp_path_factory.mktemp("demo") / "bundle"
+        habits = learn(training, demo.vocabulary)
+        export(model, origin, demo.vocabulary, habits, ranges, precision, folder)
+        return folder
+
+    return export_as
+
+
+@pytest.fixture(scope="session")
+def bundle(export_demo):
+    """The demo model in int8, with no cuts."""
+    return export_demo("int8")
+
+
+@pytest.fixture
+def compress(capsys, monkeypatch):
+    """Runs the command in this process. Gives its status or error message, and what it printed."""
+
+    def run(*arguments):
+        monkeypatch.setattr("sys.argv", ["compress", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, capsys.readouterr().out
+
+    return run

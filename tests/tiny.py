@@ -1,5 +1,6 @@
 """Tiny random T5s, random inputs for them, and random plans."""
 
+import shutil
 from functools import cache
 from pathlib import Path
 
@@ -21,6 +22,7 @@ LIBRARY = DEMO_DATA / "database" / "library" / "library.sqlite"
 
 KINDS = ("1.0", "1.1")
 LAYERS, HEADS, CHANNELS, TOKENS = 3, 4, 24, 96
+ALL_TOKENS = 32128
 
 
 @cache
@@ -101,3 +103,12 @@ def plans(draw):
         [Cut(module="encoder.self", layers=range(depth), queries="S", keys="T")] if depth else []
     )
     return cached + draw(st.lists(cuts(), max_size=5))
+
+
+def saved(kind, parent):
+    """A folder as transformers writes it, with a real tokenizer."""
+    folder = parent / "model"
+    original(kind, ALL_TOKENS).save_pretrained(folder)
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        shutil.copy(DEMO_MODEL / name, folder)
+    return folder

@@ -37,14 +37,19 @@ class Settings:
     threads: int
 
 
-def benchmark(bundle: Path, model: str | None, settings: Settings) -> Benchmark:
+def benchmark(
+    bundle: Path, also: Sequence[Path], model: str | None, settings: Settings
+) -> Benchmark:
     origin, everything = Manifest.of(bundle).origin, load_split(settings.data, settings.split)
+    chosen_on = {
+        digest for path in (bundle, *also) for digest in Manifest.of(path).origin.chosen_on
+    }
     if not settings.peers.is_file():
         raise CompressError(f"There is no Python at {settings.peers}.")
     checkpoint = load(model or origin.model)
     if checkpoint.fingerprint != origin.fingerprint:
         raise CompressError(f"The bundle was not made from {checkpoint.name}. Name its --model.")
-    unseen = [e for e in everything if sampling.group_digest(e) not in origin.chosen_on]
+    unseen = [e for e in everything if sampling.group_digest(e) not in chosen_on]
     pool = unseen or everything
     picked = sampling.sample(pool, settings.limit)
     race = Race([pool[index] for index in picked], checkpoint.vocabulary)
@@ -54,6 +59,9 @@ def benchmark(bundle: Path, model: str | None, settings: Settings) -> Benchmark:
         ours = [
             entrants.bundle(entrants.BUNDLE, bundle),
             entrants.bundle(entrants.CLEAN_BUNDLE, clean),
+        ]
+        ours += [
+            entrants.bundle(f"{path.resolve().parent.name}/{path.name}", path) for path in also
         ]
         levers = _levers(bundle, clean) if settings.levers else []
         transformers = entrants.transformers(checkpoint, Path(scratch) / "model")

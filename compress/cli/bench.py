@@ -19,6 +19,9 @@ def bench(
     peers: Annotated[
         Path, Option(help="A Python with optimum-onnx or ctranslate2.", show_default="this one")
     ] = Path(sys.executable),
+    also: Annotated[
+        list[Path] | None, Option(help="Another bundle of the same model, to time beside it.")
+    ] = None,
     limit: Annotated[int, Option(min=1, help="A seeded sample of this many questions.")] = 100,
     levers: Annotated[
         bool, Option("--levers", help="Also time the shortlist and the drafts, off and on.")
@@ -34,7 +37,7 @@ def bench(
     from compress.runtime.translator import default_threads
 
     settings = Settings(data, split, limit, peers, levers, threads or default_threads())
-    result = benchmark(bundle, model, settings)
+    result = benchmark(bundle, also or [], model, settings)
     if as_json:
         print(result.model_dump_json(indent=1))
     else:

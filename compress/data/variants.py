@@ -28,6 +28,7 @@ _RUN_TOGETHER = 0.2
 _COLUMNS = (12, 36)
 """Unused tables are kept up to a number of columns in this range: time goes further on many short
 inputs than on a few long ones."""
+_LONG = 0.08
 
 
 class Variants:
@@ -60,7 +61,7 @@ class Variants:
     ) -> tuple[Prompt, list[int]]:
         query, tables = model_style(example.query), example.schema.tables
         used = set(re.findall(r"\w+", query))
-        order, room = [], chance.randint(*_COLUMNS)
+        order, room = [], chance.randint(*_COLUMNS) * (3 if chance.random() < _LONG else 1)
         shuffled = chance.sample(range(len(tables)), len(tables))
         for t in sorted(shuffled, key=lambda t: tables[t].name.lower() not in used):
             if tables[t].name.lower() in used or len(tables[t].columns) <= room:
@@ -68,11 +69,15 @@ class Variants:
                 room -= len(tables[t].columns)
         chance.shuffle(order)
         swaps: dict[str, str] = {}
+        asked = {word.removesuffix("s") for word in _WORD.findall(example.question.lower())}
         names = [name for t in order for name in (tables[t].name, *tables[t].columns)]
         cells = [cell for shown in values.values() for cell in shown]
         for word in dict.fromkeys(_WORD.findall(" ".join(names + cells).lower())):
-            if word not in _FIXED and chance.random() < _RENAMED and self._words:
-                swaps[word.removesuffix("s")] = chance.choice(self._words)
+            stem = word.removesuffix("s")
+            # "Oldest" leads to `age` by its meaning, which another word would not have.
+            implied = stem in query.lower() and stem not in asked
+            if word not in _FIXED and not implied and chance.random() < _RENAMED and self._words:
+                swaps[stem] = chance.choice(self._words)
         joiner = "" if chance.random() < _RUN_TOGETHER else "_"
 
         def swap(match: re.Match[str]) -> str:

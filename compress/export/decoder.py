@@ -18,7 +18,7 @@ def decoder_graph(source: Source) -> Layers:
     states = graph.input("states", 1, "new", graph.width)
     graph.input("kept", "accepted", dtype=_INT64)
     distances = graph.input("distances", "new", "keys", dtype=_INT64)
-    shortlist = graph.input("shortlist", graph.width, "candidates")
+    shortlist = graph.input("shortlist", "candidates", graph.width)
     reach = decoder.positions.shape[1] // 2
     backwards = decoder.positions[:, : reach + 1].flip(1)
     table = torch.nn.functional.pad(backwards, (0, 1), value=-torch.inf)
@@ -34,8 +34,9 @@ def decoder_graph(source: Source) -> Layers:
             change = graph.feed_forward(sub, normed)
         states = graph.op("Add", states, change)
     graph.scope = "output"
-    final = graph.normalise(states, decoder.norm)
-    best = graph.op("ArgMax", graph.op("MatMul", final, shortlist), axis=2, keepdims=0)
+    final = graph.op("Squeeze", graph.normalise(states, decoder.norm), [0])
+    # The shortlist is on the left, since the right side of a product is repacked at each call.
+    best = graph.op("ArgMax", graph.op("Gemm", shortlist, final, transB=1), axis=0, keepdims=0)
     graph.output("best", best, _INT64)
     graph.output("final", final)
     return graph

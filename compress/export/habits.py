@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from string import ascii_uppercase, digits
 
 from compress.data.dataset import Example
 from compress.data.terms import Target, target
@@ -27,7 +28,7 @@ def learn(examples: Sequence[Example], vocabulary: Vocabulary) -> Habits:
     counts: dict[str, Counter[int]] = defaultdict(Counter)
     tokens = {vocabulary.end, *vocabulary.encode(f"{_SQL} {_SQL.upper()}")}
     tokens.update(vocabulary.encode(" ".join(map(str, _NUMBERS))))
-    tokens.update(spellings("0123456789", vocabulary))
+    tokens.update(spellings(digits, vocabulary), *map(vocabulary.encode_bare, ascii_uppercase))
     for example in {example.query: example for example in examples}.values():
         context = START
         for symbol in _symbols(target(example.query, example.schema, vocabulary), vocabulary):

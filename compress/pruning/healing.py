@@ -15,7 +15,7 @@ from compress.model.t5 import T5
 from compress.progress import track
 from compress.records.base import write_atomically
 
-_RATE = 3e-3
+_RATE = 1.5e-3
 """Relative to each weight's usual size."""
 _WARM_UP_STEPS = 10
 _CHECKPOINT_SECONDS = 120

@@ -5,6 +5,7 @@ from functools import cached_property, partial
 
 import torch
 
+from compress.model.lab import SAMPLE
 from compress.progress import track
 from compress.pruning import distillation, healed, healing, sensitivity
 from compress.pruning.costs import Costs
@@ -18,7 +19,7 @@ from compress.records.paths import CLEAN, REDUNDANT, condition, worst_drop
 
 SAVINGS = (0.12, 0.2, 0.27, 0.34, 0.42, 0.5, 0.6, 0.7)
 """Each rung's share of the sublayers' time, without healing."""
-HEALED_SAVINGS = (0.4, 0.5, 0.58, 0.66)
+HEALED_SAVINGS = (0.45, 0.55, 0.63, 0.7)
 _QUESTIONS_A_SEED = 90
 
 
@@ -42,7 +43,8 @@ class Ladder:
             if cut.heads and not self._redundant("heads", row)
         }
         below = plan = Plan(cuts=(), refit=self._workshop.can_refit)
-        for saving in SAVINGS:
+        few = len(self._workshop.lab.choosing) < SAMPLE  # Too few to tell close rungs apart.
+        for saving in SAVINGS[:: 1 + few]:
             cuts = plan.cuts
             if cache and cache not in cuts and self._cache_pays(cache, below, plan):
                 cuts = (cache, *cuts)
@@ -61,9 +63,8 @@ class Ladder:
         for saving in HEALED_SAVINGS:
             climb = partial(self.climb, plan, saving, set())
             cut = self._journal.remember(("rung", plan, saving), Plan, climb)
-            name = f"{saving:.0%} cut, healed"
-            plan = self.heal(cut, 60 * minutes / len(HEALED_SAVINGS), name)
-            yield name, plan
+            plan = self.heal(cut, 60 * minutes / len(HEALED_SAVINGS), f"{saving:.0%} cut")
+            yield f"cut-{100 * saving:.0f}", plan
 
     def climb(self, plan: Plan, saving: float, spared: set[tuple[str, int]]) -> Plan:
         """Cuts interact, so what is left is weighed again before more of it goes."""

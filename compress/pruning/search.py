@@ -12,7 +12,10 @@ from compress.pruning.workshop import Workshop
 from compress.records.cuts import Plan
 from compress.records.proof import Rung, Trial
 
-_PAST_THE_BUDGET = 3.0
+_POINTS_A_NAT = 0.7
+"""The least that divergence is taken to cost without healing, so that a lucky or a small choosing
+half cannot make deep cuts look free."""
+_PAST_THE_BUDGET = 0.5
 """Points. The ladder goes on this far, to show what a larger budget would buy."""
 
 
@@ -28,14 +31,14 @@ def search(
 ) -> Choice:
     folder = workshop.run.healed
     for name, plan in ladder.healed(minutes) if minutes else ():
-        plan.save(folder / f"{name.split('%')[0]}-{plan.healed}.json")
+        plan.save(folder / f"{name}-{plan.healed}.json")
     # Rungs that an earlier command healed are candidates too.
     stored = {path: Plan.read(path) for path in sorted(folder.glob("*.json"))}
     healed = {plan: trials.run(f"healed/{path.name}", plan) for path, plan in stored.items()}
     unhealed = {(plan := Plan(cuts=())): trials.run("no cuts", plan)}
     for name, plan in () if _fitting(healed, budget) else ladder.unhealed():
         unhealed[plan] = trial = trials.run(name, plan)
-        if trial.change.points < -budget - _PAST_THE_BUDGET:
+        if _POINTS_A_NAT * trial.divergence > budget + _PAST_THE_BUDGET:
             break
     tried = unhealed | healed
     speedups = dict(zip(tried, workshop.speedups(list(tried)), strict=True))
@@ -48,10 +51,10 @@ def search(
         chosen = Plan(cuts=())
     else:
         chosen = Plan(cuts=(), precision="fp32")
-    expected = [*trend(list(unhealed.values())), *trend(list(healed.values()))]
+    expected = _expected(unhealed) | _expected(healed)
     rungs = [
-        Rung(**dict(trial), speedup=speedups[plan], expected=points, chosen=plan == chosen)
-        for (plan, trial), points in zip(tried.items(), expected, strict=True)
+        Rung(**dict(trial), speedup=speedups[plan], expected=expected[plan], chosen=plan == chosen)
+        for plan, trial in tried.items()
     ]
     return Choice(chosen, tried[chosen].name if chosen in tried else "no cuts, fp32", tuple(rungs))
 
@@ -77,5 +80,14 @@ def fits(trial: Trial, expected: float, budget: float) -> bool:
 
 
 def _fitting(trials: dict[Plan, Trial], budget: float) -> list[Plan]:
-    pairs = zip(trials.items(), trend(list(trials.values())), strict=True)
-    return [plan for (plan, trial), expected in pairs if fits(trial, expected, budget)]
+    return [
+        plan for plan, points in _expected(trials).items() if fits(trials[plan], points, budget)
+    ]
+
+
+def _expected(trials: dict[Plan, Trial]) -> dict[Plan, float]:
+    # Healing also learns from the gold queries, so its divergence is not all harm.
+    return {
+        plan: points if plan.healed else min(points, -_POINTS_A_NAT * trial.divergence)
+        for (plan, trial), points in zip(trials.items(), trend(list(trials.values())), strict=True)
+    }

@@ -68,8 +68,7 @@ class Trials:
 
     def _size(self, plan: Plan) -> tuple[int, int]:
         files = self._workshop.bundle(plan).iterdir()
-        pruned = self._workshop.build(plan.model_copy(update={"refit": False}))
-        return sum(file.stat().st_size for file in files), pruned.parameters
+        return sum(file.stat().st_size for file in files), self._workshop.build(plan).parameters
 
     @cached_property
     def _reference(self) -> list[tuple[Batch, Tensor, Tensor]]:

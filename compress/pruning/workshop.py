@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import islice
 from pathlib import Path
 
@@ -49,6 +49,7 @@ class Workshop:
         self.variants = Variants(self.training, lab.vocabulary)
         self.journal = Journal(run.work, f"{lab.journal.context} {fingerprint(self.training)}")
         self.calibration_size = min(_SENSITIVITY_QUESTIONS, len(self.training))
+        self.build = lru_cache(2)(self._build)
         self._origin = Origin(
             model=lab.subject.model,
             fingerprint=lab.subject.model_fingerprint,
@@ -88,7 +89,7 @@ class Workshop:
             getattr(found, kind)[name] = tensor
         return found
 
-    def build(self, plan: Plan) -> T5:
+    def _build(self, plan: Plan) -> T5:
         model = healed.load(self.model, self.run.healed, plan.healed) if plan.healed else self.model
         if plan.refit and self.can_refit:
             model = refit(mask(model, plan.cuts), self.sensitivity.moments)

@@ -45,7 +45,13 @@ def show_benchmark(benchmark: Benchmark) -> None:
 
 def _table(rows: verdict.Rows) -> None:
     first, *others = rows[0]
-    table = Table(first, *(Column(name, justify="right") for name in others), box=box.SIMPLE_HEAD)
+    table = Table(
+        first,
+        *(Column(name, justify="right") for name in others),
+        box=box.SIMPLE_HEAD,
+        collapse_padding=True,
+        pad_edge=False,
+    )
     for row in rows[1:]:
         table.add_row(*row)
     _console.print(table)

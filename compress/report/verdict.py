@@ -66,7 +66,7 @@ def comparison_rows(proof: Proof) -> Rows:
 
 
 def speed_rows(benchmark: Benchmark) -> Rows:
-    header = ["", "threads", "mean ms", "median", "p95", "first", "time ÷ bundle's"]
+    header = ["", "threads", "mean ms", "median", "p95", "first", "÷ bundle"]
     return [header] + [
         [
             own.name,
@@ -80,8 +80,8 @@ def speed_rows(benchmark: Benchmark) -> Rows:
 
 def resource_rows(benchmark: Benchmark) -> Rows:
     batched = any(own.throughput for own in benchmark.systems)
-    header = ["", "questions", "execution", "bundle's lead", "on disk", "peak memory"]
-    return [header + ["batched, per s"] * batched] + [
+    header = ["", "questions", "execution", "lead", "on disk", "memory"]
+    return [header + ["batched/s"] * batched] + [
         [
             own.name,
             f"{own.questions:,}",

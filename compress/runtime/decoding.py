@@ -20,9 +20,7 @@ class Decoder:
     def __init__(self, graphs: Graphs, encoded: Arrays, shortlist: Sequence[int] | None) -> None:
         self._graphs, self._shortlist = graphs, shortlist
         self._inputs = encoded | graphs.empty_past
-        self._inputs["shortlist"] = np.ascontiguousarray(
-            graphs.unembedding.rows(shortlist or [0]).T
-        )
+        self._inputs["shortlist"] = graphs.unembedding.rows(shortlist or [0])
         self._kept = np.empty(0, np.int64)
 
     def step(self, tokens: list[int], parents: list[int]) -> tuple[list[int], np.ndarray]:
@@ -30,11 +28,11 @@ class Decoder:
         self._inputs["states"] = self._graphs.embedding.rows(tokens)[None]
         self._inputs["kept"] = self._kept
         self._inputs["distances"] = _distances(parents, len(self._kept))
-        *present, best, (final,) = self._graphs.decoder.run(self._inputs)
+        *present, best, final = self._graphs.decoder.run(self._inputs)
         self._inputs.update(zip(self._graphs.empty_past, present, strict=True))
         if self._shortlist is None:
             return self._graphs.logits(final).argmax(1).tolist(), final
-        return [self._shortlist[place] for place in best[0].tolist()], final
+        return [self._shortlist[place] for place in best.tolist()], final
 
     def accept(self, path: list[int]) -> None:
         """Keeps these nodes of the last tree in the cache, and forgets the others."""

@@ -100,7 +100,9 @@ class Lexicon:
             + [Spelling(bare(text), 1) for text in quoted],
             Name.NUMBER: [Spelling(encode(number), 1) for number in numbers],
         }
-        self._tokens = spellings(numbers, names.vocabulary) if numbers else []
+        # Any word of the question may open a string.
+        self._tokens = encode("".join(f' "{word}' for word in prompt.question.split()))
+        self._tokens += spellings(numbers, names.vocabulary) if numbers else []
         self._tries: dict[tuple[int, tuple[int, ...]], Trie] = {}
 
     def tokens(self) -> set[int]:

@@ -1,0 +1,70 @@
+import json
+
+import pytest
+
+from compress.data.dataset import load_split
+from tests import tiny
+
+
+def test_evaluate_scores_predictions_in_the_datas_order(compress, tmp_path):
+    gold = [example.query for example in load_split(tiny.DEMO_DATA)]
+    (tmp_path / "sql.txt").write_text("\n".join(["", *gold[1:]]))
+    status, printed = compress("evaluate", "--predictions", tmp_path / "sql.txt", "--json")
+    result = json.loads(printed)
+    assert status == 0
+    assert [item["execution"] for item in result["items"]] == [False] + [True] * 149
+    assert result["execution"] == result["exact_match"] == pytest.approx(100 * 149 / 150)
+
+
+def test_evaluate_scores_a_model_and_its_bundle_alike(compress, bundle):
+    model, exported = (
+        json.loads(compress("evaluate", *m, "--limit", 8, "--json")[1]) for m in ((), (bundle,))
+    )
+    assert [item["index"] for item in model["items"]] == [
+        item["index"] for item in exported["items"]
+    ]
+    assert model["execution"] >= 50
+    assert abs(model["execution"] - exported["execution"]) <= 100 / 8
+    assert "no suite" in compress("evaluate", bundle, "--limit", 2)[1]
+
+
+def test_ask_prints_only_the_sql(compress, bundle):
+    printed = compress("ask", bundle, "--db", tiny.LIBRARY, "How many books are there?")
+    assert printed == (0, "select count(*) from book\n")
+
+
+def test_bench_names_the_peers_that_cannot_run(compress, bundle):
+    status, printed = compress("bench", bundle, "--limit", 2, "--threads", 1, "--json")
+    result = json.loads(printed)
+    names = [system["name"] for system in result["systems"]]
+    assert status == 0
+    assert names[:2] == ["bundle", "clean model, our runtime"]
+    assert "transformers fp32" in names
+    assert "No module named 'optimum'" in result["not_run"]["optimum"]
+    assert all(system["mean"] > 0 and system["throughput"] > 0 for system in result["systems"])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("analyze", "--out", "new", "--data", "nowhere"), "no data folder"),
+        (("analyze", "--out", "new", "--model", "./nowhere"), "no model folder"),
+        (("analyze", "--out", "new", "--studies", "tea"), "no study 'tea'"),
+        (("analyze", "--out", "."), "not empty and holds no run"),
+        (("analyze", "--out", "notes.txt"), "is a file"),
+        (("prune", "new"), "holds no analysis"),
+        (("prune", "new", "--budget", "nan"), "--budget"),
+        (("prune", "new", "--target", "cuda"), "CPU only"),
+        (("evaluate", "--predictions", "nowhere"), "nowhere"),
+        (("evaluate", "--split", "test"), "test.json"),
+        (("ask", ".", "--db", "notes.txt", "Why?"), "not a bundle"),
+        (("bench", "."), "not a bundle"),
+    ],
+)
+def test_bad_input_is_named_and_changes_nothing(
+    compress, tmp_path, monkeypatch, arguments, message
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "notes.txt").write_text("mine")
+    assert message in compress(*arguments)[0]
+    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]

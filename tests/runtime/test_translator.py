@@ -1,0 +1,186 @@
+import shutil
+import sqlite3
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+
+from compress import CompressError, CompressWarning, Translator
+from compress.data.dataset import load_split
+from compress.data.sampling import sample
+from compress.data.serialise import serialise
+from compress.model.generation import generate
+from compress.pruning.surgery import prune
+from compress.records.cuts import Cut
+from compress.runtime import graphs
+from compress.runtime.engine import Engine, Levers
+from tests import tiny
+
+EVERY = load_split(tiny.DEMO_DATA)
+EXAMPLES = [EVERY[index] for index in sample(EVERY, 18)]
+QUESTIONS = [example.question for example in EVERY[:8]]
+
+
+@pytest.fixture(scope="module")
+def translator(bundle):
+    return Translator(bundle)
+
+
+@pytest.fixture(scope="module")
+def exact(export_demo):
+    return export_demo("fp32")
+
+
+@pytest.fixture(scope="module")
+def clean_answers(demo):
+    answers = generate(demo.model, serialise(EXAMPLES, demo.vocabulary))
+    return [demo.vocabulary.decode(ids) for _, ids in sorted(answers)]
+
+
+def answers(folder, **levers):
+    engine = Engine(folder, 2, Levers(**levers))
+    return [engine.answer(example.question, example.database).sql for example in EXAMPLES]
+
+
+def create(path, script):
+    path.parent.mkdir(exist_ok=True)
+    with closing(sqlite3.connect(path)) as connection:
+        connection.executescript(script)
+    return path
+
+
+def test_drafts_never_change_the_greedy_answer_in_fp32(exact, clean_answers):
+    assert answers(exact, shortlist=False) == clean_answers
+
+
+def test_int8_keeps_most_answers_despite_t5s_outliers(bundle, clean_answers):
+    same = sum(a == b for a, b in zip(answers(bundle, shortlist=False), clean_answers, strict=True))
+    assert same >= len(EXAMPLES) - 2
+
+
+def test_drafts_save_steps(bundle, monkeypatch):
+    engine, steps = Engine(bundle, 2), []
+    run = engine.graphs.decoder.run
+    monkeypatch.setattr(engine.graphs.decoder, "run", lambda inputs: steps.append(1) or run(inputs))
+    tokens = sum(
+        len(engine.vocabulary.encode(engine.answer(e.question, e.database).sql)) for e in EXAMPLES
+    )
+    assert len(steps) < tokens / 2
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        "How many singers are French?",
+        "List the names of singers from the United States.",
+        "Show line 1 and line 2 of every singer.",
+    ],
+)
+def test_the_shortlist_holds_for_tokens_that_the_input_lacks(exact, question, tmp_path):
+    path = create(tmp_path / "music.sqlite", "CREATE TABLE singer (name, country, line_1, line_2)")
+    whole = Engine(exact, 2, Levers(shortlist=False)).answer(question, path).sql
+    assert Translator(exact).translate(question, path) == whole
+
+
+@pytest.mark.parametrize(("words", "operator"), [("fewer than", " < "), ("at most", " <= ")])
+def test_less_than_appears_in_the_sql(translator, words, operator):
+    sql = translator.translate(f"List the titles of books with {words} 200 pages.", tiny.LIBRARY)
+    assert f"pages{operator}200" in sql
+
+
+def test_threads_and_batches_give_the_same_answers(translator):
+    alone = [translator.translate(question, tiny.LIBRARY) for question in QUESTIONS]
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(translator.translate, QUESTIONS, [tiny.LIBRARY] * 8)) == alone
+    assert translator.translate_many(QUESTIONS, str(tiny.LIBRARY)) == alone
+
+
+@pytest.mark.parametrize("mode", ["DELETE", "WAL"])
+def test_caches_follow_the_databases_content(translator, tmp_path, mode):
+    question = "What is the average age?"
+    first = create(tmp_path / "a" / "x.db", f"PRAGMA journal_mode = {mode}; CREATE TABLE dog (age)")
+    second = create(tmp_path / "b" / "x.db", "CREATE TABLE horse (age)")
+    with closing(sqlite3.connect(first)) as writer:
+        assert "dog" in translator.translate(question, first)
+        assert "horse" in translator.translate(question, second)
+        writer.executescript("ALTER TABLE dog RENAME TO cat")
+        assert "cat" in translator.translate(question, first)
+
+
+def test_the_schema_cache_is_bounded_and_changes_no_answer(demo, export_demo, monkeypatch):
+    cut = Cut(module="encoder.self", layers=[0, 1], queries="S", keys="T")
+    folder = export_demo("int8", prune(demo.model, [cut]))
+    expected = answers(folder)
+    monkeypatch.setattr(graphs, "SCHEMA_CACHE_BYTES", 2**20)
+    engine = Engine(folder, 2)
+    assert [engine.answer(e.question, e.database).sql for e in EXAMPLES[::-1]] == expected[::-1]
+    assert 0 < engine.graphs.cached_schema.cache_info().currsize <= 2**20
+
+
+def test_an_answer_that_never_ends_is_cut_off_and_flagged(demo, export_demo):
+    # No token has this row of the output layer, so it is never chosen.
+    endless = export_demo("int8", replace(demo.model, end=32127))
+    with pytest.warns(CompressWarning, match="cut off at 200 tokens"):
+        Translator(endless).translate(QUESTIONS[0], tiny.LIBRARY)
+
+
+def test_a_mistyped_database_is_an_error_and_no_file(translator, tmp_path):
+    with pytest.raises(CompressError, match="no database file"):
+        translator.translate("How many?", tmp_path / "typo.sqlite")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_moved_bundle_answers_without_torch(bundle, tmp_path):
+    moved = shutil.copytree(bundle, tmp_path / "moved bundle")
+    script = (
+        "import sys; sys.modules.update(torch=None, transformers=None, onnx=None, jinja2=None);"
+        "from compress.cli.main import main; main()"
+    )
+    command = [
+        sys.executable,
+        "-c",
+        script,
+        "ask",
+        moved,
+        "--db",
+        tiny.LIBRARY,
+        QUESTIONS[0],
+        "--run",
+    ]
+    sql, header, count = subprocess.check_output(command, text=True, cwd=tmp_path).splitlines()
+    assert (sql, header, count.isdigit()) == ("select count(*) from book", "count(*)", True)
+
+
+def _flip_a_byte(path):
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+
+
+def _replace(path, old, new):
+    path.write_text(path.read_text().replace(old, new, 1))
+
+
+@pytest.mark.parametrize(
+    ("file", "damage", "message"),
+    [
+        ("weights.bin", _flip_a_byte, "weights.bin has changed"),
+        ("decoder.onnx", lambda path: path.unlink(), "decoder.onnx is missing"),
+        ("manifest.json", lambda path: path.unlink(), "not a bundle"),
+        ("manifest.json", lambda path: path.write_text("{"), "not valid"),
+        ("manifest.json", lambda path: _replace(path, '_version": 1', '_version": 2'), "Upgrade"),
+    ],
+)
+def test_a_damaged_bundle_is_named(bundle, tmp_path, file, damage, message):
+    copy = shutil.copytree(bundle, tmp_path / "bundle")
+    damage(copy / file)
+    with pytest.raises(CompressError, match=message):
+        Translator(copy)
+
+
+def test_cuda_is_refused_and_never_quietly_run_on_the_cpu(bundle):
+    with pytest.raises(CompressError, match="CPU only"):
+        Translator(bundle, device="cuda")
