@@ -103,7 +103,9 @@ def _export_clean(
     manifest, vocabulary = Manifest.of(like), checkpoint.vocabulary
     some = [examples[index] for index in sampling.sample(examples, _RANGE_QUESTIONS)]
     answers = [target(e.query, e.schema, vocabulary).ids for e in some]
-    ranges = forced(list(zip(serialise(some, vocabulary), answers, strict=True)), manifest.start)
+    ranges = forced(
+        list(zip(serialise(some, vocabulary), answers, strict=True)), checkpoint.model.start
+    )
     habits = Habits.read(like / HABITS)
     export(
         checkpoint.model, manifest.origin, vocabulary, habits, ranges, manifest.precision, folder

@@ -20,6 +20,8 @@ def prune(
     baselines: Annotated[
         bool, Option("--baselines", help="Also try magnitude, random and layer pruning.")
     ] = False,
+    model: Annotated[str | None, Option(help="Where the run's model is, if it has moved.")] = None,
+    data: Annotated[Path | None, Option(help="Where the run's data is, if it has moved.")] = None,
     target: Annotated[str, Option(help="What to plan for: cpu.", callback=check_device)] = "cpu",
     device: Device = "cpu",
 ) -> None:
@@ -39,7 +41,8 @@ def prune(
     from compress.pruning.job import run_job
     from compress.report import page, terminal
 
-    lab = Lab(analysis.subject.model, Path(analysis.subject.data), place.work, analysis.limit)
+    subject = analysis.subject
+    lab = Lab(model or subject.model, data or Path(subject.data), place.work, analysis.limit)
     with place.locked():
         place.check_subject(lab.subject)
         proof = run_job(lab, place, given, budget, heal, baselines)

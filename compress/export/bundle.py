@@ -18,7 +18,7 @@ from compress.model.t5 import T5
 from compress.records import manifest as files
 from compress.records.base import file_digest
 from compress.records.cuts import Precision
-from compress.records.manifest import Habits, Manifest, Origin, Table
+from compress.records.manifest import Habits, Layout, Manifest, Origin, Table
 
 
 def export(
@@ -59,16 +59,15 @@ def export(
     compact = json.dumps(json.loads(vocabulary.definition), separators=(",", ":"))
     (folder / files.TOKENIZER).write_text(compact, encoding="utf-8")
     habits.write(folder / files.HABITS, indent=None)
-    Manifest(
-        origin=origin,
-        precision=precision,
+    Layout(
         start=model.start,
         end=model.end,
         embedding=embedding,
         unembedding=unembedding,
         encoder_positions=positions,
-        digests={path.name: file_digest(path) for path in sorted(folder.iterdir())},
-    ).write(folder / files.MANIFEST)
+    ).write(folder / files.LAYOUT)
+    digests = {path.name: file_digest(path) for path in sorted(folder.iterdir())}
+    Manifest(origin=origin, precision=precision, digests=digests).write(folder / files.MANIFEST)
 
 
 def _table(weights: WeightFile, table: Tensor, precision: Precision) -> Table:

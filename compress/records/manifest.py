@@ -3,18 +3,22 @@
 from pathlib import Path
 from typing import Literal, Self
 
+from pydantic import field_validator
+
 from compress.errors import CompressError
 from compress.records.base import Document, Record, file_digest
 from compress.records.cuts import Precision
 
 MANIFEST = "manifest.json"
 WEIGHTS = "weights.bin"
+LAYOUT = "layout.json"
 TOKENIZER = "tokenizer.json"
 HABITS = "habits.json"
 SCHEMA_GRAPH = "schema.onnx"
 ENCODER_GRAPH = "encoder.onnx"
 DECODER_GRAPH = "decoder.onnx"
 OUTPUT_GRAPH = "output.onnx"
+_REQUIRED = {WEIGHTS, LAYOUT, TOKENIZER, HABITS, ENCODER_GRAPH, DECODER_GRAPH, OUTPUT_GRAPH}
 
 
 class Array(Record):
@@ -43,6 +47,16 @@ class Habits(Document):
     """For a context, the likely next symbols with their probabilities."""
 
 
+class Layout(Document):
+    """What the runtime needs of the model besides its graphs."""
+
+    start: int
+    end: int
+    embedding: Table
+    unembedding: Table
+    encoder_positions: Array
+
+
 class Origin(Record):
     """What `bench` needs to compare fairly. Serving uses none of it."""
 
@@ -56,13 +70,15 @@ class Manifest(Document):
     origin: Origin
     precision: Precision
     input_format: Literal["picard"] = "picard"
-    start: int
-    end: int
-    embedding: Table
-    unembedding: Table
-    encoder_positions: Array
     digests: dict[str, str]
     """Each other file's SHA-256."""
+
+    @field_validator("digests")
+    @classmethod
+    def _check(cls, digests: dict[str, str]) -> dict[str, str]:
+        if wrong := (set(digests) - {SCHEMA_GRAPH}) ^ _REQUIRED:
+            raise ValueError(f"it is wrong about {min(wrong)}")
+        return digests
 
     @classmethod
     def of(cls, bundle: Path) -> Self:

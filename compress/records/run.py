@@ -58,7 +58,7 @@ class Run:
         """A folder with someone else's files is never written to."""
         if self.folder.is_file():
             raise CompressError(f"{self.folder} is a file. A run needs a folder.")
-        strangers = set(self.folder.glob("*")) - {self.work}
+        strangers = list(self.folder.glob("[!.]*"))
         if strangers and not self.analysis.exists():
             raise CompressError(f"{self.folder} is not empty and holds no run. Name a new folder.")
 

@@ -53,7 +53,7 @@ def decode(
     graphs: Graphs, decoder: Decoder, drafter: Drafter | None, known: Sequence[int] = ()
 ) -> tuple[list[int], list[np.ndarray]]:
     """The answer, with the final state that chose each token. `known` is its likely beginning."""
-    start, end = graphs.manifest.start, graphs.manifest.end
+    start, end = graphs.start, graphs.end
     answer: list[int] = []
     states: list[np.ndarray] = []
     readings = [drafter.begin() if drafter else []]

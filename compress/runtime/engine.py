@@ -52,7 +52,7 @@ class Engine:
         """`schema` stands in for the database's own, where a data set describes it."""
         serialiser, names = self.database(database, schema)
         ids = self.generate(serialiser.prompt(question), names)
-        return Answer(self.vocabulary.decode(ids), ids[-1] != self.graphs.manifest.end)
+        return Answer(self.vocabulary.decode(ids), ids[-1] != self.graphs.end)
 
     def answer_many(self, requests: Iterable[Request], streams: int) -> Iterator[Answer]:
         """One question to a core beats splitting each over all, so give the engine one thread."""
@@ -61,9 +61,7 @@ class Engine:
 
     def generate(self, prompt: Prompt, names: SchemaNames) -> list[int]:
         graphs, lexicon = self.graphs, Lexicon(names, prompt)
-        drafter = (
-            Drafter(self._habits, lexicon, graphs.manifest.end) if self._levers.drafts else None
-        )
+        drafter = Drafter(self._habits, lexicon, graphs.end) if self._levers.drafts else None
         tokens = lexicon.tokens().union(self._habits.tokens, prompt.ids)
         encoded = graphs.encode(prompt)
         if self._levers.shortlist:

@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from compress.data.serialise import Prompt
 from compress.errors import CompressError
 from compress.records import manifest as files
-from compress.records.manifest import Array, Manifest, Table
+from compress.records.manifest import Array, Layout, Manifest, Table
 
 try:
     import onnxruntime
@@ -51,7 +51,9 @@ class Session:
 
 class Graphs:
     def __init__(self, bundle: Path, threads: int) -> None:
-        self.manifest = manifest = Manifest.of(bundle)
+        manifest = Manifest.of(bundle)
+        layout = Layout.read(bundle / files.LAYOUT)
+        self.start, self.end = layout.start, layout.end
         self.sessions = {
             name: Session(bundle / name, threads)
             for name in manifest.digests
@@ -65,16 +67,16 @@ class Graphs:
             if given.name.startswith("past.")
         }
         self._weights = np.asarray(np.memmap(bundle / files.WEIGHTS, mode="r"))
-        self._positions = self._array(manifest.encoder_positions)
-        self.embedding = self._table(manifest.embedding)
-        self.unembedding = self._table(manifest.unembedding)
+        self._positions = self._array(layout.encoder_positions)
+        self.embedding = self._table(layout.embedding)
+        self.unembedding = self._table(layout.unembedding)
         store: LRUCache[object, Arrays] = LRUCache(SCHEMA_CACHE_BYTES, _bytes)
         self.cached_schema = cached(store, lock=Lock(), info=True)(self._encode_schema)
 
     def encode(self, prompt: Prompt) -> Arrays:
         """What the decoder attends to."""
         text = prompt.text_length
-        inputs = self._layout(len(prompt.ids), text)
+        inputs = self._geometry(len(prompt.ids), text)
         if self.caches_schemas:
             # The key is the schema's own tokens, matched values included, so it is never stale.
             inputs |= self.cached_schema(tuple(prompt.ids[text:]))
@@ -88,10 +90,10 @@ class Graphs:
         return self.sessions[files.OUTPUT_GRAPH].run({"final": final})[0]
 
     def _encode_schema(self, ids: tuple[int, ...]) -> Arrays:
-        inputs = self._layout(len(ids), 0) | {"states": self.embedding.rows(list(ids))[None]}
+        inputs = self._geometry(len(ids), 0) | {"states": self.embedding.rows(list(ids))[None]}
         return self.sessions[files.SCHEMA_GRAPH].named(inputs)
 
-    def _layout(self, length: int, text: int) -> Arrays:
+    def _geometry(self, length: int, text: int) -> Arrays:
         offsets = np.arange(1 - length, length) + self._positions.shape[1] // 2
         line = self._positions.take(offsets, axis=1, mode="clip")
         return {
