@@ -15,6 +15,7 @@ from compress.data.terms import Target
 from compress.model import forward
 from compress.model.batches import fed
 from compress.model.masks import mask
+from compress.model.streams import side_by_side
 from compress.model.sweep import Sweep
 from compress.model.t5 import T5
 from compress.records.analysis import TokenType
@@ -22,7 +23,7 @@ from compress.records.base import Record
 from compress.records.cuts import Cut
 
 _RIVALS = 2048
-"""Under a cut of one layer, the softmax runs over this many tokens: those that the clean model
+"""Under a cut of some layers, the softmax runs over this many tokens: those that the clean model
 finds likeliest anywhere in the batch. The whole output layer would cost as much as the decoder."""
 
 
@@ -60,10 +61,10 @@ def probabilities(
     shortlist = model.unembedding[rivals], torch.searchsorted(rivals, gold[places])
 
     def measure(cuts: Sequence[Cut]) -> list[float]:
-        mild = len(cuts) == 1 and len(cuts[0].layers) == 1
+        mild = cuts and all(len(cut.layers) < model.shape.layers(cut.module) for cut in cuts)
         rows, wanted = shortlist if mild else (None, gold[places])
         scores = forward.logits(model, sweep.states(mask(model, cuts))[places], rows)
         chances = scores.softmax(1).gather(1, wanted[:, None])[:, 0].double()
         return np.minimum.reduceat(chances.numpy(), starts).round(5).tolist()
 
-    return Probabilities(terms=terms, by_condition=[measure(cuts) for cuts in conditions])
+    return Probabilities(terms=terms, by_condition=list(side_by_side(measure, conditions)))

@@ -10,9 +10,10 @@ from compress.data.tokens import MOST_NEW_TOKENS
 from compress.model import forward
 from compress.model.batches import Tokens, batches
 from compress.model.forward import Keys
+from compress.model.streams import side_by_side
 from compress.model.t5 import T5, Sublayer
 
-_BATCH_BYTES = 400e6
+_BATCH_BYTES = 270e6
 """Of cross-attention keys and values. A step reads all weights once, so large batches pay."""
 
 
@@ -21,11 +22,12 @@ def generate(
 ) -> Iterator[tuple[int, list[int]]]:
     """Each prompt's index with its answer, which ends with `</s>` unless it was cut off."""
     token_bytes = 8 * model.embedding.shape[1] * model.shape.decoder_layers
-    for batch in batches(prompts, int(_BATCH_BYTES / token_bytes)):
-        yield from zip(batch, _decode(model, [prompts[i] for i in batch], limit), strict=True)
+    groups = list(batches(prompts, int(_BATCH_BYTES / token_bytes)))
+    answers = side_by_side(lambda own: _decode(model, [prompts[i] for i in own], limit), groups)
+    for group, own in zip(groups, answers, strict=True):
+        yield from zip(group, own, strict=True)
 
 
-@torch.inference_mode()
 def _decode(model: T5, prompts: Sequence[Prompt], limit: int) -> list[list[int]]:
     # The prompts are sorted by length, and the encoder is fastest on pieces that fit the cache.
     pieces = [Tokens.of([prompts[i] for i in piece]) for piece in batches(prompts)]

@@ -58,6 +58,7 @@ class Lab:
         self.journal = Journal(work, " ".join(context))
         self.scorer = Scorer()
         self.limit = limit
+        self._rows: dict[tuple[Condition, float], Row] = {}
 
     def sample(self, pool: Sequence[int] | None = None, size: int | None = None) -> list[int]:
         pool = range(len(self.examples)) if pool is None else pool
@@ -116,6 +117,14 @@ class Lab:
     def confidence(self, conditions: Sequence[Condition], title: str, shortest: float) -> list[Row]:
         """Sweeps have many rows, so unless a limit was set they sample from the `shortest` share
         of the questions, by the tokens of input and gold query together."""
+        new = [own for own in conditions if (own, shortest) not in self._rows]
+        for condition, row in zip(
+            new, self._sweep(new, title, shortest) if new else (), strict=True
+        ):
+            self._rows[condition, shortest] = row
+        return [self._rows[condition, shortest] for condition in conditions]
+
+    def _sweep(self, conditions: Sequence[Condition], title: str, shortest: float) -> list[Row]:
         targets = [target(e.query, e.schema, self.vocabulary) for e in self.examples]
         size = len(targets) if self.limit else max(SAMPLE, round(shortest * len(targets)))
         pool = sorted(range(len(targets)), key=lambda i: len(self.prompts[i].ids + targets[i].ids))

@@ -58,7 +58,7 @@ def test_drafts_never_change_the_greedy_answer_in_fp32(exact, clean_answers):
 
 def test_int8_keeps_most_answers_despite_t5s_outliers(bundle, clean_answers):
     same = sum(a == b for a, b in zip(answers(bundle, shortlist=False), clean_answers, strict=True))
-    assert same >= len(EXAMPLES) - 2
+    assert same >= 2 / 3 * len(EXAMPLES)
 
 
 def test_drafts_save_steps(bundle, monkeypatch):

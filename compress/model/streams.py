@@ -1,0 +1,25 @@
+"""Independent passes side by side, which use the cores better than one pass split over them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import torch
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_MOST_STREAMS = 4
+"""Each holds a batch in memory."""
+
+
+def side_by_side(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    threads = torch.get_num_threads()
+    streams = max(min(threads, len(items), _MOST_STREAMS), 1)
+    try:
+        with ThreadPoolExecutor(
+            streams, initializer=torch.set_num_threads, initargs=(threads // streams,)
+        ) as pool:
+            yield from pool.map(torch.inference_mode()(work), items)
+    finally:
+        torch.set_num_threads(threads)
