@@ -25,13 +25,14 @@ def replay(
     loaded = [Graphs(bundle, threads) for bundle in bundles]
     plain = {p.schema: p for p, _ in pairs if not p.values}
     seconds = np.zeros((len(pairs), len(loaded)))
+    chance = np.random.default_rng(0)  # Whichever always went first would look slower.
     for graphs in loaded:
         for prompt in [pairs[0][0], *plain.values()][: 1 + len(plain) * graphs.caches_schemas]:
             graphs.encode(prompt)
     for question, (prompt, answer) in enumerate(pairs):
-        for place, graphs in enumerate(loaded):
+        for place in chance.permutation(len(loaded)):
             start = time.perf_counter()
-            _write(graphs, prompt, answer)
+            _write(loaded[place], prompt, answer)
             seconds[question, place] = time.perf_counter() - start
     # Clipped, so that a hiccup of the machine is not charged to one bundle.
     typical = np.median(seconds, axis=1, keepdims=True)

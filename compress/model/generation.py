@@ -36,7 +36,7 @@ def _decode(model: T5, prompts: Sequence[Prompt], limit: int) -> list[list[int]]
     cross = {name: Keys(k.pairs.contiguous(), k.bias, k.sections) for name, k in cross.items()}
     answers: list[list[int]] = [[] for _ in prompts]
     past: dict[str, Tensor] = {}
-    live, last = answers, [model.start] * len(prompts)
+    live, rows = answers, list(range(len(prompts)))
 
     def own_keys(sub: Sublayer, normed: Tensor) -> Keys:
         new = forward.project_pairs(sub, normed, tokens)
@@ -48,24 +48,23 @@ def _decode(model: T5, prompts: Sequence[Prompt], limit: int) -> list[list[int]]
         return Keys(pairs, bias[None, sub.units], tokens.sections[:, None].expand(-1, step + 1))
 
     for step in range(limit):
-        tokens = Tokens.pack([[token] for token in last])
+        tokens = Tokens.pack([answer[-1:] or [model.start] for answer in live])
         bias = model.decoder.position_bias(torch.tensor([step]), torch.arange(step + 1))
         keys = forward.decoder_keys(own_keys, cross)
         states = model.embedding[tokens.ids]
         states = forward.run(model, model.decoder.sublayers, states, tokens, keys)
-        last = forward.logits(model, states).numpy().argmax(1).tolist()
-        for answer, token in zip(live, last, strict=True):
-            if answer[-1:] != [model.end]:
-                answer.append(token)
-        rows = [row for row, answer in enumerate(live) if answer[-1] != model.end]
+        chosen = forward.logits(model, states[rows]).numpy().argmax(1).tolist()
+        for row, token in zip(rows, chosen, strict=True):
+            live[row].append(token)
+        rows = [row for row in rows if live[row][-1] != model.end]
         if not rows:
             break
         # Dropping finished rows copies the caches, so it waits until enough have finished.
         if len(rows) <= 0.7 * len(live):
-            live, last = [live[row] for row in rows], [last[row] for row in rows]
             past.update({name: pairs[:, rows] for name, pairs in past.items()})
             cross = {
                 name: Keys(k.pairs[:, rows], k.bias[rows], k.sections[rows])
                 for name, k in cross.items()
             }
+            live, rows = [live[row] for row in rows], list(range(len(rows)))
     return answers

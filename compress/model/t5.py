@@ -97,4 +97,6 @@ class T5:
         return replace(self, encoder=mapped(self.encoder), decoder=mapped(self.decoder))
 
     def normalise(self, states: Tensor, weight: Tensor) -> Tensor:
-        return torch.rms_norm(states, weight.shape, weight, self.epsilon)
+        # Half the passes over memory that torch.rms_norm makes on a CPU.
+        power = torch.linalg.vector_norm(states, dim=-1, keepdim=True).square() / len(weight)
+        return (states * weight).mul_((power + self.epsilon).rsqrt())

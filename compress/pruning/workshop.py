@@ -33,7 +33,7 @@ from compress.runtime.translator import default_threads
 
 _SENSITIVITY_QUESTIONS = 700
 _RANGE_QUESTIONS = 32
-_TIMED_QUESTIONS = 32
+_TIMED_QUESTIONS = 48
 _MOST_MOMENT_BYTES = 6e9
 
 
@@ -134,7 +134,9 @@ class Workshop:
         """Milliseconds for the clean model, then for each plan, measured side by side."""
         every = track([Plan(cuts=()), *plans], "Exporting cuts to time them")
         bundles = [self.bundle(plan, timing_only=True) for plan in every]
-        return replay(bundles, self.clean_pairs(_TIMED_QUESTIONS), default_threads())
+        distinct = list(dict.fromkeys(bundles))
+        times = replay(distinct, self.clean_pairs(_TIMED_QUESTIONS), default_threads())
+        return [times[distinct.index(bundle)] for bundle in bundles]
 
     def speedups(self, plans: Sequence[Plan]) -> list[float]:
         clean, *times = self.work_times(plans)

@@ -21,7 +21,7 @@ def sentences(proof: Proof) -> list[str]:
         f"The bundle answers in {bundle.mean:.1f} ms on average: {transformers.slowdown:.1f} times "
         f"as fast as transformers in fp32, of which pruning gives {clean.slowdown:.2f} times.",
     ]
-    if proof.too_few_questions:
+    if proof.too_few_questions and not proof.proved:
         lines.append(
             "This data set is too small to prove the budget: even a bundle that changed no answer "
             "would have a wider interval."

@@ -1,0 +1,36 @@
+"""What a release has written opens in every later one. Never regenerate `version-1/`."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from compress.records.analysis import Analysis
+from compress.records.cuts import Plan
+from compress.records.proof import Proof
+from compress.report.page import render
+from compress.runtime.decoding import Decoder
+from compress.runtime.engine import Engine
+from tests import tiny
+
+STORED = Path(__file__).parent / "version-1"
+
+
+def test_a_stored_bundle_computes_what_it_did():
+    engine = Engine(STORED / "bundle", threads=1)
+    prompt = engine.database(tiny.LIBRARY, None)[0].prompt("How many books?")
+    _, final = Decoder(engine.graphs, engine.graphs.encode(prompt), None).step([0, 5, 9], [-1, 0, 1])
+    expected = json.loads((STORED / "logits.json").read_text())
+    # int8 kernels round differently from one processor to the next.
+    np.testing.assert_allclose(engine.graphs.logits(final), expected, atol=0.2)
+    assert engine.answer("How many books?", tiny.LIBRARY).sql
+
+
+def test_a_stored_plan_opens():
+    plan = Plan.read(STORED / "plan.json")
+    assert (plan.precision, len(plan.cuts), plan.cuts[2].heads) == ("fp32", 4, (1,))
+
+
+def test_a_stored_run_opens_and_is_reported():
+    page = render(Analysis.read(STORED / "analysis.json"), Proof.read(STORED / "prune.json"))
+    assert "too small to prove the budget" in page
