@@ -2,6 +2,7 @@
 
 import re
 import sqlite3
+import unicodedata
 from collections import defaultdict
 from contextlib import closing
 from pathlib import Path
@@ -26,7 +27,7 @@ _WORD = re.compile(r"\w+")
 
 
 def words(text: str) -> list[str]:
-    return _WORD.findall(text.lower())
+    return _WORD.findall(unicodedata.normalize("NFC", text).lower())
 
 
 class ValueIndex:

@@ -45,7 +45,7 @@ def read_json(path: Path, kind: type[T]) -> T:
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))
-        if place == "format_version":
+        if place == "format_version" and isinstance(first["input"], int):
             raise CompressError(
                 f"{path} has format version {first['input']!r}, and this release reads version 1. "
                 "Upgrade compress."

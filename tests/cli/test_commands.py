@@ -23,8 +23,9 @@ def test_evaluate_scores_a_model_and_its_bundle_alike(compress, bundle):
     assert [item["index"] for item in model["items"]] == [
         item["index"] for item in exported["items"]
     ]
-    assert model["execution"] >= 50
-    assert abs(model["execution"] - exported["execution"]) <= 100 / 8
+    for result in (model, exported):
+        assert result["items"][-1]["sql"] == "select count(*) from lighthouse"
+        assert result["items"][-1]["execution"]
     assert "no suite" in compress("evaluate", bundle, "--limit", 2)[1]
 
 

@@ -55,6 +55,14 @@ def test_odd_cells_views_and_empty_tables_load(tmp_path):
     assert prompt.text.endswith("| odd | t : a ( Lima , Oslo ) , b | empty : c | v : a")
 
 
+def test_a_value_matches_however_its_accents_are_typed(tmp_path):
+    path = database(tmp_path / "x.sqlite", "CREATE TABLE t (a); INSERT INTO t VALUES ('Malm\xf6 C')")
+    serialiser = Serialiser(read_schema(path), path, tiny.vocabulary())
+    typed, clean = map(serialiser.prompt, ("At Malmo\u0308\xa0C?", "At Malm\xf6 C?"))
+    assert typed.values
+    assert typed.ids == clean.ids
+
+
 def test_reading_a_wal_database_creates_no_file(tmp_path):
     path = database(tmp_path / "wal.sqlite", "PRAGMA journal_mode = WAL; CREATE TABLE t (a)")
     Serialiser(read_schema(path), path, tiny.vocabulary())
