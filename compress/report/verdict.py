@@ -24,7 +24,7 @@ def sentences(proof: Proof) -> list[str]:
     if proof.too_few_questions and not proof.proved:
         lines.append(
             "This data set is too small to prove the budget: even a bundle that changed no answer "
-            "would have a wider interval."
+            "would have an interval wider than the budget."
         )
     elif proof.met and not proof.proved:
         lines.append("The difference is inside the budget, but its interval is not.")

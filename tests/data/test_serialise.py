@@ -56,7 +56,9 @@ def test_odd_cells_views_and_empty_tables_load(tmp_path):
 
 
 def test_a_value_matches_however_its_accents_are_typed(tmp_path):
-    path = database(tmp_path / "x.sqlite", "CREATE TABLE t (a); INSERT INTO t VALUES ('Malm\xf6 C')")
+    path = database(
+        tmp_path / "x.sqlite", "CREATE TABLE t (a); INSERT INTO t VALUES ('Malm\xf6 C')"
+    )
     serialiser = Serialiser(read_schema(path), path, tiny.vocabulary())
     typed, clean = map(serialiser.prompt, ("At Malmo\u0308\xa0C?", "At Malm\xf6 C?"))
     assert typed.values

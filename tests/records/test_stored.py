@@ -19,7 +19,9 @@ STORED = Path(__file__).parent / "version-1"
 def test_a_stored_bundle_computes_what_it_did():
     engine = Engine(STORED / "bundle", threads=1)
     prompt = engine.database(tiny.LIBRARY, None)[0].prompt("How many books?")
-    _, final = Decoder(engine.graphs, engine.graphs.encode(prompt), None).step([0, 5, 9], [-1, 0, 1])
+    _, final = Decoder(engine.graphs, engine.graphs.encode(prompt), None).step(
+        [0, 5, 9], [-1, 0, 1]
+    )
     expected = json.loads((STORED / "logits.json").read_text())
     # int8 kernels round differently from one processor to the next.
     np.testing.assert_allclose(engine.graphs.logits(final), expected, atol=0.2)
