@@ -26,6 +26,7 @@ from compress.scoring.scorer import Scorer, compare, summarise
 
 SAMPLE = 200
 _LEAST_ACCURACY = 5.0
+_SECOND_OPINION = 40
 _ANSWERS_AT_A_TIME = 260
 
 
@@ -85,16 +86,16 @@ class Lab:
         return compare([self.examples[index] for index in questions], before, after)
 
     def check_clean_accuracy(self) -> None:
-        questions = self.sample()
-        if (
-            summarise(self.score(questions, self.answers((), questions))).execution
-            < _LEAST_ACCURACY
-        ):
-            raise CompressError(
-                f"The clean model answers under {_LEAST_ACCURACY:.0f}% of {len(questions)} "
-                "questions correctly, so every cut would look free. Is it tuned for text-to-SQL, "
-                "on inputs laid out as 'question | db_id | table : column , column'?"
-            )
+        # A very small sample can be all wrong by chance, so a second one must agree.
+        for questions in (self.sample(), self.sample(size=_SECOND_OPINION)):
+            verdicts = self.score(questions, self.answers((), questions))
+            if summarise(verdicts).execution >= _LEAST_ACCURACY:
+                return
+        raise CompressError(
+            f"The clean model answers under {_LEAST_ACCURACY:.0f}% of the questions correctly, so "
+            "every cut would look free. Is it tuned for text-to-SQL, on inputs laid out as "
+            "'question | db_id | table : column , column'?"
+        )
 
     def end_to_end(self, conditions: Sequence[Condition], title: str) -> list[Row]:
         questions = self.sample()
