@@ -10,6 +10,7 @@ from typing import get_args
 
 from compress import DEMO_DATA, DEMO_MODEL
 from compress.errors import CompressError
+from compress.model import measures
 from compress.model.checkpoint import load
 from compress.model.lab import Lab
 from compress.records.analysis import Condition, Row, Study, TokenType
@@ -65,4 +66,4 @@ def accuracy(lab: Lab, *cuts: Cut) -> Row:
     """Exact match and execution under the cuts, and their change from the clean model."""
     if any(cut.needs_node for cut in cuts):
         raise CompressError("A whole query has no one self-node. Use `confidence` for such a cut.")
-    return lab.end_to_end([Condition(path="given", cuts=cuts)], "The cut")[0]
+    return measures.end_to_end(lab, [Condition(path="given", cuts=cuts)], "The cut")[0]

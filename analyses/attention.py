@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
 from compress.data.relations import Match, text_match
+from compress.model import measures
 from compress.model.chances import Chances, Counted
 from compress.model.lab import SHORTEST, Lab
 from compress.records.analysis import Condition, Grid, Study, TokenType
@@ -32,13 +33,15 @@ _COMMON = 3
 
 
 def brief(lab: Lab) -> Study:
-    return Study(rows=lab.confidence(_by_layer(lab.model.shape), "Paths, by layer", SHORTEST))
+    return Study(
+        rows=measures.confidence(lab, _by_layer(lab.model.shape), "Paths, by layer", SHORTEST)
+    )
 
 
 def study(lab: Lab) -> Study:
     shape, rows = lab.model.shape, brief(lab).rows
     more = list(_conditions(shape, _BY_RANGE, SCHEMES))
-    rows += tuple(lab.confidence(more, "More paths", SHORTEST))
+    rows += tuple(measures.confidence(lab, more, "More paths", SHORTEST))
     whole = lab.chances([], "", SHORTEST)
     from_node = list(_conditions(shape, _FROM_NODE, ["weights"]))
     to_node = list(_conditions(shape, _TO_NODE, SCHEMES))

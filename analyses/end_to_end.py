@@ -1,5 +1,6 @@
 """Exact match and execution accuracy under corruption (Tables 8 and 20)."""
 
+from compress.model import measures
 from compress.model.lab import Lab
 from compress.records.analysis import Condition, Estimate, Study
 from compress.records.cuts import Shape
@@ -14,7 +15,7 @@ DECODER_QUESTIONS = 50
 
 def brief(lab: Lab) -> Study:
     shape, questions = lab.model.shape, lab.sample()
-    rows = lab.end_to_end(_chief(shape), "End to end")
+    rows = measures.end_to_end(lab, _chief(shape), "End to end")
     clean, low, high = (
         lab.score(questions, lab.answers(own.cuts, questions))
         for own in (CLEAN, *(condition(shape, "encoder S→T", scope) for scope in ("low", "high")))
@@ -39,9 +40,11 @@ def study(lab: Lab) -> Study:
         for scope in shape.ranges(module_of(path))
         if (own := condition(shape, path, scope, way)) not in _chief(shape)
     ]
-    rows = lab.end_to_end([CLEAN, *others], "The other cuts", lab.part(_OTHER_QUESTIONS))
+    rows = measures.end_to_end(lab, [CLEAN, *others], "The other cuts", lab.part(_OTHER_QUESTIONS))
     decoder = [condition(shape, "decoder all", scope) for scope in shape.ranges("decoder.self")]
-    rows += lab.end_to_end([CLEAN, *decoder], "The decoder's own", lab.part(DECODER_QUESTIONS))
+    rows += measures.end_to_end(
+        lab, [CLEAN, *decoder], "The decoder's own", lab.part(DECODER_QUESTIONS)
+    )
     return Study(rows=(*chief.rows, *rows), estimates=chief.estimates)
 
 

@@ -126,7 +126,7 @@ def _exhibits(lab: Lab, name: str, found: Found) -> list[Exhibit]:
 
 
 def _map(lab: Lab, question: int, sql: str) -> Grid:
-    prompt, answer = lab.prompts[question], lab.vocabulary.encode(sql)
+    prompt, answer = lab.prompts[question], lab.written(question, sql)[:-1]
     (inputs, columns), (outputs, rows) = (
         exhibits.words(ids, lab.vocabulary) for ids in (prompt.ids, answer)
     )

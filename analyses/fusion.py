@@ -1,5 +1,6 @@
 """Joint corruption of the two places where question and schema are fused (Table 5)."""
 
+from compress.model import measures
 from compress.model.lab import SHORTEST, Lab
 from compress.records.analysis import Study
 from compress.records.paths import CLEAN, FUSION, SCHEMES, condition
@@ -8,8 +9,8 @@ from compress.records.paths import CLEAN, FUSION, SCHEMES, condition
 def study(lab: Lab) -> Study:
     cuts = [condition(lab.model.shape, path, "all", way) for way in SCHEMES for path in FUSION]
     by_logits = [cut for cut in cuts if cut.scheme == "logits"]
-    rows = lab.confidence([CLEAN, *cuts], "Fusion, by token type", SHORTEST)
-    rows += lab.end_to_end([CLEAN, *by_logits], "Fusion, end to end")
+    rows = measures.confidence(lab, [CLEAN, *cuts], "Fusion, by token type", SHORTEST)
+    rows += measures.end_to_end(lab, [CLEAN, *by_logits], "Fusion, end to end")
     found = lab.chances([], "", SHORTEST)
     encoder, decoder, joint = (cut.cuts for cut in cuts if cut.scheme == "weights")
     estimates = {

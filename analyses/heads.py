@@ -5,6 +5,7 @@ import numpy as np
 from analyses import exhibits
 from analyses.relevance import columns
 from compress.data.serialise import nodes
+from compress.model import measures
 from compress.model.attention import encoder_weights, section_names
 from compress.model.lab import Lab
 from compress.records.analysis import Exhibit, Grid, Study
@@ -22,7 +23,7 @@ def brief(lab: Lab) -> Study:
         for layer in range(shape.layers(module_of(path)))
         for head in range(shape.heads)
     ]
-    return Study(rows=lab.confidence([CLEAN, *conditions], "Heads", shortest=0))
+    return Study(rows=measures.confidence(lab, [CLEAN, *conditions], "Heads", shortest=0))
 
 
 def study(lab: Lab) -> Study:

@@ -21,7 +21,8 @@ from compress.model import forward
 from compress.model.batches import Tokens
 from compress.model.streams import side_by_side
 from compress.model.t5 import T5
-from compress.pruning import training
+from compress.pruning.training import Batches, Schedule, train
+from compress.pruning.tunable import Whole, trained
 
 Item = TypeVar("Item")
 
@@ -116,7 +117,9 @@ def name_probe(pretrained: T5, taught: Encoded, asked: Encoded, steps: int, titl
     with torch.random.fork_rng():
         torch.manual_seed(0)
         for length in (2 * steps // 3 + 1, steps // 3 + 1):
-            probe = training.train(probe, loss, batches, training.Steps(length), None, title)
+            schedule = Schedule(Batches(length), title, together=False)
+            train(weights := Whole(probe), loss, batches, schedule)
+            probe = trained(weights)
             accuracies.append(spelled(probe, checked).mean())
             offset += length
     right, owners = spelled(probe, asked.names), np.array([name.owner for name in asked.names])

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from compress.data.example import Example
+from compress.data.finishing import finish
 from compress.data.relations import text_match
 from compress.data.serialise import Node, Prompt
 from compress.data.terms import target
@@ -118,7 +119,8 @@ def _dropping(lab: Lab, taught: Columns) -> Grid:
             hidden[owner] += range(node.span.start - 2, node.span.stop) if chance < least else ()
         marked = [replace(p, node=tuple(own)) for p, own in zip(prompts, hidden, strict=True)]
         answers = [
-            lab.vocabulary.decode(ids) for _, ids in sorted(generate(mask(lab.model, cuts), marked))
+            finish(ids, marked[n], lab.vocabulary)
+            for n, ids in sorted(generate(mask(lab.model, cuts), marked))
         ]
         change = lab.change(questions, clean, lab.score(questions, answers))
         rows[f"under {least:g}"] = {

@@ -20,6 +20,7 @@ DEMO = Path(compress.__file__).parent / "demo"
 DEMO_MODEL = DEMO / "t5-small-spider"
 DEMO_DATA = DEMO / "data"
 LIBRARY = DEMO_DATA / "database" / "library" / "library.sqlite"
+FERRIES = Path(__file__).parents[1] / "reports" / "ferries" / "data"
 
 KINDS = ("1.0", "1.1")
 PREFIXED = ("peft", "unifiedskg")

@@ -9,7 +9,7 @@ from compress.bench.process import Entrant, started
 from compress.data.tokens import MOST_NEW_TOKENS
 from compress.errors import CompressError
 from compress.model.checkpoint import Checkpoint
-from compress.records.cuts import Device
+from compress.records.cuts import GREEDY, Decoding, Device
 
 BUNDLE = "bundle"
 CLEAN_BUNDLE = "clean model, our runtime"
@@ -28,6 +28,12 @@ _PEERS: dict[Device, dict[str, tuple[_Options, list[tuple[str, str, _Options]]]]
 
 def bundle(name: str, folder: Path, **levers: int) -> Entrant:
     return Entrant(name, "bundle", folder, sorted(folder.iterdir()), levers)
+
+
+def decoding_note(decoding: Decoding) -> str:
+    return (
+        "" if decoding == GREEDY else f". Our runtime's decoding: {decoding}. The others': greedy"
+    )
 
 
 def without_prefixes(checkpoint: Checkpoint) -> dict[str, str]:

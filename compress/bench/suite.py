@@ -97,6 +97,7 @@ def benchmark(
         ]
     note = "that the plan was not chosen on" if unseen else "that the plan WAS chosen on"
     sample = f"{len(picked):,} {settings.split} questions {note}, shuffled, each asked once"
+    sample += entrants.decoding_note(Manifest.of(bundle).decoding)
     requests = [(e.question, e.database, e.schema) for e in race.examples]
     return Benchmark(
         machine=machine(settings.device),
@@ -139,7 +140,9 @@ def _export_clean(
     habits = Habits.read(like / HABITS)
     if checkpoint.name in shapes.SHAPES:  # The linker reads embeddings of the model's own width.
         habits = habits.model_copy(update={"linker": {}, "choices": {}})
-    plan = Plan(target=manifest.target, precision=manifest.precision, cuts=())
+    plan = Plan(
+        target=manifest.target, precision=manifest.precision, decoding=manifest.decoding, cuts=()
+    )
     export(
         checkpoint.model,
         plan,
@@ -154,6 +157,8 @@ def _export_clean(
 
 
 def _levers(bundle: Path, clean: Path) -> list[Entrant]:
+    constrained = Manifest.of(bundle).decoding.constrained
+    other = "unconstrained" if constrained else "constrained"
     return [
         entrants.bundle("clean, lean graph alone", clean, shortlist=False, drafts=False),
         entrants.bundle("clean, shortlist alone", clean, drafts=False),
@@ -161,4 +166,6 @@ def _levers(bundle: Path, clean: Path) -> list[Entrant]:
         entrants.bundle("pruning alone", bundle, shortlist=False, drafts=False),
         entrants.bundle("bundle without the focus", bundle, focus=False),
         entrants.bundle("bundle without the shortlist", bundle, shortlist=False),
+        entrants.bundle(f"clean, {other}", clean, constrained=not constrained),
+        entrants.bundle(f"bundle, {other}", bundle, constrained=not constrained),
     ]

@@ -4,20 +4,19 @@ import warnings
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
 
 from compress import DEMO_DATA, DEMO_MODEL
-from compress.cli.options import Data, Device, Fuzzy, InputFormat, Limit, NoValues, matching
+from compress.cli.options import Data, Device, Fuzzy, InputFormat, Limit, Model, NoValues, matching
 from compress.errors import CompressWarning
 
 _ENOUGH = 200
 
 
 def analyze(
+    context: Context,
     out: Annotated[Path, Option(help="The run's folder. An unfinished run resumes.")],
-    model: Annotated[
-        str, Option(help="A T5 or a PEFT adapter: folder or hub name.", show_default="the demo")
-    ] = DEMO_MODEL,
+    model: Model = DEMO_MODEL,
     data: Data = DEMO_DATA,
     studies: Annotated[
         str | None,
@@ -37,7 +36,7 @@ def analyze(
     from analyses import BRIEF, STUDIES, check_name, open_lab, run_study
     from analyses.findings import findings
     from analyses.takeaways import takeaways
-    from compress.model.device import use
+    from compress.model.crew import joined
     from compress.records.analysis import Analysis
     from compress.records.run import Run
     from compress.report import page, terminal
@@ -46,7 +45,7 @@ def analyze(
     names = usual or [check_name(name.strip()) for name in (studies or "").split(",")]
     run = Run(out)
     run.check_ours()
-    use(device)
+    context.with_resource(joined(device))
     lab = open_lab(
         model, data, limit, run.work, input_format, matching(no_values, fuzzy) or "exact"
     )

@@ -8,7 +8,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from compress.cli.options import Device, Fuzzy, NoValues, Threads, matching
+from compress.cli.options import Beams, Constrained, Device, Fuzzy, NoValues, Threads, matching
 from compress.errors import CompressWarning
 
 
@@ -19,6 +19,8 @@ def ask(
     run: Annotated[bool, Option("--run", help="Also print the query's rows, as CSV.")] = False,
     no_values: NoValues = False,
     fuzzy: Fuzzy = False,
+    beams: Beams = None,
+    constrained: Constrained = None,
     device: Device = "cpu",
     threads: Threads = None,
 ) -> None:
@@ -26,7 +28,8 @@ def ask(
     from compress.runtime.translator import Translator
     from compress.scoring.sandbox import run_query
 
-    sql = Translator(bundle, device, threads, matching(no_values, fuzzy)).translate(question, db)
+    values = matching(no_values, fuzzy)
+    sql = Translator(bundle, device, threads, values, beams, constrained).translate(question, db)
     print(sql, flush=True)
     if run:
         result = run_query(db, sql)

@@ -10,6 +10,8 @@ from typer import Argument, Option
 
 from compress import DEMO_DATA, DEMO_MODEL
 from compress.cli.options import (
+    Beams,
+    Constrained,
     Data,
     Device,
     Fuzzy,
@@ -39,6 +41,8 @@ def evaluate(
     as_json: Json = False,
     no_values: NoValues = False,
     fuzzy: Fuzzy = False,
+    beams: Beams = None,
+    constrained: Constrained = None,
     input_format: InputFormat = None,
     device: Device = "cpu",
 ) -> None:
@@ -60,7 +64,13 @@ def evaluate(
         answers = [(lines[index], False) for index in picked]
     else:
         answers = _answer(
-            model or DEMO_MODEL, examples, device, input_format, matching(no_values, fuzzy)
+            model or DEMO_MODEL,
+            examples,
+            device,
+            input_format,
+            matching(no_values, fuzzy),
+            beams,
+            constrained,
         )
     items, verdicts = [], []
     for index, example, (sql, cut_off) in zip(picked, examples, answers, strict=True):
@@ -100,6 +110,8 @@ def _answer(
     device: Device,
     input_format: InputFormat,
     values: "Matching | None",
+    beams: int | None,
+    constrained: bool | None,
 ) -> list[tuple[str, bool]]:
     """Each question's SQL, and whether it was cut off."""
     from compress.progress import track
@@ -110,22 +122,27 @@ def _answer(
         from compress.runtime.translator import default_threads
 
         requests = [(e.question, e.database, e.schema) for e in examples]
-        answers = Engine(Path(model), 1, Levers(matching=values), device).answer_many(
-            requests, default_threads()
-        )
+        answers = Engine(
+            Path(model), 1, Levers(matching=values, beams=beams, constrained=constrained), device
+        ).answer_many(requests, default_threads())
         return [(a.sql, a.cut_off) for a in track(answers, "Answering", len(examples))]
 
     from compress.data.finishing import finish
     from compress.data.serialise import serialise
+    from compress.model.answering import answer
     from compress.model.checkpoint import load
     from compress.model.device import use
-    from compress.model.generation import generate
+    from compress.records.cuts import GREEDY
+    from compress.runtime.decoding import Question
 
     use(device)
     checkpoint = load(model, input_format)
     prompts = serialise(examples, checkpoint.vocabulary, values or "exact")
-    generated = generate(checkpoint.model, prompts)
+    questions = [Question(p, e.database, e.schema) for p, e in zip(prompts, examples, strict=True)]
+    found = answer(
+        checkpoint.model, checkpoint.vocabulary, questions, GREEDY.overridden(beams, constrained)
+    )
     return [
-        (finish(ids, prompts[place], checkpoint.vocabulary), ids[-1] != checkpoint.model.end)
-        for place, ids in sorted(track(generated, "Answering", len(examples)))
+        (finish(ids, prompt, checkpoint.vocabulary), ids[-1] != checkpoint.model.end)
+        for ids, prompt in zip(found, prompts, strict=True)
     ]

@@ -5,7 +5,7 @@ import warnings
 
 import typer
 
-from compress.cli import analyze, ask, bench, evaluate, prune
+from compress.cli import analyze, ask, bench, evaluate, finetune, index, prune
 from compress.errors import CompressError, CompressWarning
 
 # Each command imports what it needs when it runs: `ask` must start quickly, and without torch.
@@ -15,10 +15,19 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for command in (analyze.analyze, prune.prune, evaluate.evaluate, ask.ask, bench.bench):
+for command in (
+    analyze.analyze,
+    prune.prune,
+    evaluate.evaluate,
+    ask.ask,
+    bench.bench,
+    finetune.finetune,
+    index.index,
+):
     app.command()(command)
 
 _TORCH_EXTRA = (
+    "accelerate",
     "filelock",
     "jinja2",
     "onnx",

@@ -6,12 +6,27 @@ from typing import Annotated, Literal
 from typer import Option
 
 from compress.errors import CompressError
+from compress.records.cuts import MOST_BEAMS
 
+Beams = Annotated[
+    int | None,
+    Option(min=1, max=MOST_BEAMS, help="Beam search.", show_default="1, or the bundle's"),
+]
+Constrained = Annotated[
+    bool | None,
+    Option(
+        help="Where SQLite refuses an answer, search for one that it accepts.",
+        show_default="no, or as the bundle was made",
+    ),
+]
 Data = Annotated[Path, Option(help="A folder of databases and questions.", show_default="the demo")]
 Device = Annotated[Literal["cpu", "cuda"], Option(help="Where the model runs.")]
 InputFormat = Annotated[
     Literal["picard", "unifiedskg"] | None,
     Option(help="The model's input layout.", show_default="picard, or the checkpoint's own"),
+]
+Model = Annotated[
+    str, Option(help="A T5 or a PEFT adapter: folder or hub name.", show_default="the demo")
 ]
 NoValues = Annotated[bool, Option("--no-values", help="Read no cell of a database.")]
 Fuzzy = Annotated[bool, Option("--fuzzy", help="Match values with one wrong letter in a word.")]

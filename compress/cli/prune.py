@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from typer import Argument, Exit, Option
+from typer import Argument, Context, Exit, Option
 
-from compress.cli.options import Device
+from compress.cli.options import Beams, Constrained, Device
 from compress.errors import CompressError
 
 MISSED = 3
@@ -13,6 +13,7 @@ MISSED = 3
 
 
 def prune(
+    context: Context,
     run: Annotated[Path, Argument(help="A folder that `analyze` wrote.")],
     budget: Annotated[float, Option(help="Points of execution accuracy that may be lost.")] = 1.0,
     heal: Annotated[float, Option(help="Minutes of training, to allow deeper cuts.")] = 0,
@@ -26,10 +27,12 @@ def prune(
         Literal["cpu", "cuda"] | None,
         Option(help="What the bundle is for.", show_default="the plan's, or else the device"),
     ] = None,
+    beams: Beams = None,
+    constrained: Constrained = None,
     device: Device = "cpu",
 ) -> None:
     """Cut what the budget allows, export a bundle, and check it against the clean model."""
-    from compress.records.cuts import Plan, check
+    from compress.records.cuts import GREEDY, Plan, check
     from compress.records.run import Run
 
     if not 0 <= budget <= 100:
@@ -41,18 +44,21 @@ def prune(
     check(given.cuts if given else (), analysis.subject.shape)
 
     from compress.model.checkpoint import load
-    from compress.model.device import use
+    from compress.model.crew import joined
     from compress.model.lab import Lab
     from compress.pruning.job import Order, run_job
     from compress.report import page, terminal
     from compress.runtime.sessions import check_cuda
 
-    use(device)
+    context.with_resource(joined(device))
     target = target or (given.target if given and "target" in given.model_fields_set else device)
     runs_on = device if target == "cuda" else "cpu"
     if runs_on == "cuda":
         check_cuda()
-    order = Order(given and given.retargeted(target), target, runs_on, budget, heal, baselines)
+    decoding = (given.decoding if given else GREEDY).overridden(beams, constrained)
+    order = Order(
+        given and given.retargeted(target), target, decoding, runs_on, budget, heal, baselines
+    )
     subject = analysis.subject
     lab = Lab(
         load(model or subject.model, subject.input_format),

@@ -14,12 +14,12 @@ _HEADER_BYTES = 100
 _WAL_VERSIONS = slice(18, 20)
 
 
-def connect(path: Path) -> sqlite3.Connection:
+def connect(path: Path, any_thread: bool = False) -> sqlite3.Connection:
     # Even a read-only connection creates the side files of a WAL database. Where there is no log,
     # nobody has the database open and the file holds everything.
     at_rest = _header(path)[_WAL_VERSIONS] == b"\2\2" and not _log(path).exists()
     uri = f"{path.resolve().as_uri()}?mode=ro&immutable={at_rest:d}"
-    connection = sqlite3.connect(uri, uri=True)
+    connection = sqlite3.connect(uri, uri=True, check_same_thread=not any_thread)
     connection.text_factory = lambda cell: cell.decode(errors="ignore")
     try:
         connection.execute("SELECT count(*) FROM sqlite_master")

@@ -7,11 +7,11 @@ import re
 from difflib import SequenceMatcher
 from functools import lru_cache
 
+from compress.data.cells import words
 from compress.data.database import as_name, quote_text
 from compress.data.schema import Schema
 from compress.data.serialise import Prompt
 from compress.data.tokens import Vocabulary
-from compress.data.values import words
 
 _DATABASE = re.compile(r"^[^|'\"(]{0,80}? \| (?=\(?\s*(select|with)\b)", re.IGNORECASE)
 _STRING = re.compile(r"""(?<!\w)(?P<open>['"“‘])(?P<text>.*?)(?:(?P=open)|[”’])(?=[\s),;]|$)""")
@@ -23,28 +23,31 @@ _MOST_WORDS = 6
 def finish(ids: list[int], prompt: Prompt, vocabulary: Vocabulary) -> str:
     sql = _DATABASE.sub("", vocabulary.decode(ids))
     cells = [cell for shown in prompt.values.values() for cell in shown]
-    awkward = _awkward_names(prompt.schema)
+    awkward = awkward_names(prompt.schema, vocabulary)
     if not awkward and not re.search("['\"“‘]", sql):
         return sql
     parts, start = [], 0
     for string in _STRING.finditer(sql):
-        parts.append(_quote_names(sql[start : string.start()], awkward, vocabulary))
+        parts.append(_quote_names(sql[start : string.start()], awkward))
         parts.append(_respell(string, cells, prompt.question, vocabulary))
         start = string.end()
-    return "".join([*parts, _quote_names(sql[start:], awkward, vocabulary)])
+    return "".join([*parts, _quote_names(sql[start:], awkward)])
 
 
 @lru_cache(64)
-def _awkward_names(schema: Schema) -> list[str]:
-    """The longest first. They need quotes, or have letters that a model may lack."""
+def awkward_names(schema: Schema, vocabulary: Vocabulary) -> dict[str, str]:
+    """By how the model writes them, the longest first. They need quotes, or have letters that it
+    may lack."""
     names = {schema.name(*place) for place in schema.places}
-    return sorted(
-        (n for n in names if as_name(n) != n or not n.isascii()), key=lambda n: (-len(n), n)
-    )
+    awkward = [name for name in names if as_name(name) != name or not name.isascii()]
+    return {
+        own: name
+        for name in sorted(awkward, key=lambda name: (-len(name), name))
+        if (own := _as_written(name.lower(), vocabulary))
+    }
 
 
-def _quote_names(code: str, names: list[str], vocabulary: Vocabulary) -> str:
-    spelled = {own: name for name in names if (own := _as_written(name.lower(), vocabulary))}
+def _quote_names(code: str, spelled: dict[str, str]) -> str:
     if not spelled:
         return code
     choices = "|".join(map(re.escape, spelled))

@@ -12,6 +12,8 @@ from compress.data.values import Matches, ValueIndex
 from compress.errors import CompressError
 from compress.records.cuts import Matching
 
+USUAL_TOKENS = 512
+"""The longest input that Spider models are trained on."""
 MOST_TOKENS = 4096
 """Attention's time and memory grow with the square of the input, so longer inputs are refused."""
 

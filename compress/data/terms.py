@@ -9,7 +9,7 @@ from typing import Literal
 from compress.data.schema import Schema
 from compress.data.tokens import Vocabulary, model_style
 
-Kind = Literal["column", "table", "alias", "syntax", "string", "number"]
+Kind = Literal["column", "table", "alias", "syntax", "string", "number", "lead"]
 
 _TERM = re.compile(
     r"""(?P<quote>['"])%?(?P<string>.*?)%?(?P=quote)
@@ -40,12 +40,13 @@ def target(query: str, schema: Schema, vocabulary: Vocabulary) -> Target:
     starts = [start for start, _, _ in lexemes]
     # A token belongs where its first letter does, and a lone space to what follows it.
     owners = [bisect_right(starts, start + (text[start] == " ")) - 1 for start, _ in offsets]
-    terms, start = [], 0
+    lead = vocabulary.lead(schema.db_id)
+    terms, start = [Term("lead", "", range(len(lead)))] * bool(lead), len(lead)
     for owner, tokens in groupby(owners):
         end = start + len(list(tokens))
         terms.append(Term(*lexemes[owner][1:], range(start, end)))
         start = end
-    return Target([*ids, vocabulary.end], terms)
+    return Target([*lead, *ids, vocabulary.end], terms)
 
 
 def _lexemes(text: str, schema: Schema) -> list[tuple[int, Kind, str]]:

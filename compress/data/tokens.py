@@ -1,7 +1,7 @@
 """Text to token ids and back."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 
 from tokenizers import Regex, Tokenizer, pre_tokenizers
@@ -13,13 +13,18 @@ MOST_NEW_TOKENS = 200
 """An answer that has not ended by then is cut off."""
 
 _QUOTED = re.compile(r"""('[^']*'|"[^"]*")""")
+_COMMENT = re.compile(rf"{_QUOTED.pattern}|--.*|/\*(?s:.*?)\*/")
 
 
 class Vocabulary:
     """A checkpoint's tokenizer, set up so that users' text never yields a special token."""
 
-    def __init__(self, definition: str, input_format: InputFormat = "picard") -> None:
+    def __init__(
+        self, definition: str, input_format: InputFormat = "picard", names_database: bool = False
+    ) -> None:
         self.definition, self.input_format = definition, input_format
+        self.names_database = names_database
+        """Whether the model's answers begin with `db_id |`, as those of PICARD's do."""
         self._tokenizer = tokenizer = Tokenizer.from_str(definition)
         tokenizer.no_truncation()
         tokenizer.no_padding()
@@ -31,8 +36,9 @@ class Vocabulary:
             raise CompressError("The tokenizer has no </s> token, so it is not T5's.")
         self.end: int = end
         self.size: int = tokenizer.get_vocab_size()
-        self.quotes: Callable[[int], str] = cache(lambda id_: re.sub("[^'\"]", "", self.piece(id_)))
-        """The quotation marks in a token."""
+        self._quotes: Callable[[int], str] = cache(
+            lambda id_: re.sub("[^'\"]", "", self.piece(id_))
+        )
 
     def encode(self, text: str) -> list[int]:
         return self._tokenizer.encode(text, add_special_tokens=False).ids
@@ -45,8 +51,23 @@ class Vocabulary:
         encoding = self._tokenizer.encode(text, add_special_tokens=False)
         return encoding.ids, encoding.offsets
 
+    def lead(self, db_id: str) -> list[int]:
+        """What the model writes before the SQL."""
+        return self.encode(f"{db_id} |") if self.names_database else []
+
+    def lead_length(self, answer: Sequence[int]) -> int:
+        bars = (n for n, token in enumerate(answer, 1) if self.piece(token).endswith("|"))
+        return next(bars, 0) if self.names_database else 0
+
     def decode(self, ids: list[int]) -> str:
         return self._tokenizer.decode(ids, skip_special_tokens=True).strip()
+
+    def open_quote(self, quote: str, token: int) -> str:
+        """The quotation mark that is open after the token, given the one that was before it."""
+        for mark in self._quotes(token):
+            if quote in ("", mark):
+                quote = "" if quote else mark
+        return quote
 
     def piece(self, token: int) -> str:
         """The token as the tokenizer lists it, with "▁" for a leading space."""
@@ -55,6 +76,7 @@ class Vocabulary:
 
 def model_style(query: str) -> str:
     """SQL as the model writes it: lower case outside quotes, single spaces, none before a comma."""
-    parts = _QUOTED.split(query.strip().rstrip(";"))
-    parts[::2] = (part.lower() for part in parts[::2])
+    parts = _QUOTED.split(_COMMENT.sub(lambda match: match[1] or " ", query).strip().rstrip(";"))
+    # T5 has a token for "<" only after a space.
+    parts[::2] = (part.lower().replace("<", " <") for part in parts[::2])
     return " ".join("".join(parts).split()).replace(" , ", ", ")

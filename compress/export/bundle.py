@@ -78,6 +78,8 @@ def export(
         focus=plan.focus,
         matching=matching,
         input_format=vocabulary.input_format,
+        names_database=vocabulary.names_database,
+        decoding=plan.decoding,
         digests={path.name: file_digest(path) for path in sorted(folder.iterdir())},
     ).write(folder / files.MANIFEST)
 

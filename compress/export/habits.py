@@ -79,6 +79,8 @@ def _symbols(query: Target, vocabulary: Vocabulary) -> Iterator[int]:
         ids = [query.ids[place] for place in term.span]
         if term.kind == "syntax" and term.text in _CLAUSES.split():
             joining = term.text == "on"
+        if term.kind == "lead":
+            continue
         if term.kind == "table":
             yield Name.TABLE
         elif term.kind == "string":

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from compress.data.serialise import Prompt
-from compress.model.t5 import NODE
+from compress.model.t5 import NODE, T5
 
 _CACHED_TOKENS = 1200
 """Enough for the products to run at full speed, and few enough to stay in the cache."""
@@ -78,6 +78,12 @@ Batch = tuple[Tokens, Tokens]
 def fed(prompts: Sequence[Prompt], answers: Sequence[list[int]], start: int) -> Batch:
     """Shifted, so that the decoder's position i predicts token i of the answer."""
     return Tokens.of(prompts), Tokens.pack([[start, *answer[:-1]] for answer in answers])
+
+
+def expected(model: T5, batch: Batch) -> Tensor:
+    """The answers' tokens again."""
+    following = batch[1].ids.roll(-1)
+    return following.masked_fill(following == model.start, model.end)
 
 
 def forced(

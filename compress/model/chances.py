@@ -1,7 +1,7 @@
 """Each gold term's probability under many interventions, over a sample of questions."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -11,6 +11,7 @@ import numpy as np
 from compress.data.serialise import Prompt, nodes
 from compress.data.terms import Target, Term
 from compress.data.tokens import Vocabulary
+from compress.model import crew
 from compress.model.batches import batches
 from compress.model.confidence import Probabilities, probabilities
 from compress.model.sweep import Intervention
@@ -92,12 +93,19 @@ def sweep(
     interventions = list(dict.fromkeys([(), *interventions]))
     terms, chance = [], defaultdict[Intervention, list[float]](list)
     right = defaultdict[Intervention, list[bool]](list)
-    for places in track(list(batches([case.prompt for case in cases])), title):
-        batch = [cases[place] for place in places]
-        inputs = [case.prompt for case in batch], [case.target for case in batch]
-        key = ("chances", interventions, [(case.question, case.prompt.node) for case in batch])
-        compute = partial(probabilities, model, *inputs, interventions)
-        found = journal.remember(key, Probabilities, compute)
+    groups = [[cases[n] for n in own] for own in batches([case.prompt for case in cases])]
+    keys = [
+        ("chances", interventions, [(case.question, case.prompt.node) for case in batch])
+        for batch in groups
+    ]
+
+    def compute(places: list[int]) -> Iterator[Probabilities]:
+        work = partial(_probabilities, interventions)
+        return track(crew.spread(work, model, [groups[n] for n in places]), title, len(places))
+
+    for batch, found in zip(
+        groups, journal.remember_all(keys, Probabilities, compute), strict=True
+    ):
         terms += [Counted(batch[place], kind, text) for place, kind, text in found.terms]
         for number, own in enumerate(interventions):
             chance[own] += found.by_condition[number]
@@ -108,6 +116,13 @@ def sweep(
         {own: np.array(chance[own], float) for own in interventions},
         {own: np.array(right[own], bool) for own in interventions},
     )
+
+
+def _probabilities(
+    interventions: Sequence[Intervention], model: T5, batch: list[Case]
+) -> Probabilities:
+    inputs = [case.prompt for case in batch], [case.target for case in batch]
+    return probabilities(model, *inputs, interventions)
 
 
 def by_node(case: Case, vocabulary: Vocabulary) -> list[Case]:

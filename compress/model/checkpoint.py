@@ -1,6 +1,7 @@
 """A transformers T5, a PEFT adapter for one or a UnifiedSKG checkpoint, read into our layout."""
 
 import pickle
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -15,12 +16,18 @@ from transformers.modeling_utils import load_state_dict
 from transformers.models.t5.modeling_t5 import T5Attention
 from transformers.utils import cached_file
 
+from compress.data.schema import Schema, Table
+from compress.data.serialise import Serialiser
 from compress.data.tokens import Vocabulary
 from compress.errors import CompressError
 from compress.model import device, prefixes
+from compress.model.generation import generate
 from compress.model.t5 import PREFIX, T5, Stack, Sublayer
 from compress.records.base import read_json
 from compress.records.cuts import InputFormat, Module, Shape
+from compress.records.tuning import TUNING, Tuning
+
+_LINEARS = ("q", "k", "v", "o", "wi", "wi_0", "wi_1", "wo")
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,8 @@ class Checkpoint:
     tokenizer: Any
     pretrained: str | None = None
     """The model that it was tuned from, where the checkpoint names one."""
+    plain: bool = False
+    """Whether transformers loads all of it, with no adapter and no prefix."""
 
     @cached_property
     def fingerprint(self) -> str:
@@ -70,9 +79,18 @@ def load(name: str, input_format: InputFormat | None = None) -> Checkpoint:
             f"The tokenizer of {name} has {vocabulary.size:,} tokens, "
             f"and its model only {original.config.vocab_size:,}."
         )
-    return Checkpoint(
-        name, model.to(device.current()), vocabulary, original, tokenizer, weights.pretrained
-    )
+    model = model.to(device.current())
+    vocabulary.names_database = _names_database(model, vocabulary)
+    plain = not weights.adapted and not model.shape.prefixed
+    return Checkpoint(name, model, vocabulary, original, tokenizer, weights.pretrained, plain)
+
+
+def _names_database(model: T5, vocabulary: Vocabulary) -> bool:
+    """No config says so, so the model is asked."""
+    schema = Schema("shop", (Table("product", ("name", "price")),))
+    prompt = Serialiser(schema, None, vocabulary).prompt("How many products are there?")
+    lead = vocabulary.encode(f"{schema.db_id} |")
+    return dict(generate(model, [prompt], len(lead)))[0] == lead
 
 
 def _find(name: str, *files: str) -> str | None:
@@ -88,9 +106,18 @@ class _Weights:
     pretrained: str | None = None
     prefixed: Callable[[T5], T5] = lambda model: model
     input_format: InputFormat = "picard"
+    adapted: bool = False
 
 
 def _load_weights(name: str) -> _Weights:
+    weights = _load_files(name)
+    if not (notes := _find(name, TUNING)):
+        return weights
+    tuning = Tuning.read(Path(notes))
+    return replace(weights, pretrained=tuning.pretrained, input_format=tuning.input_format)
+
+
+def _load_files(name: str) -> _Weights:
     # Without these files, transformers would make up a tokenizer that knows no words.
     tokenizer = _find(name, "tokenizer.json", "spiece.model", "vocab.json") and name
     if adapter_file := _find(name, "adapter_config.json"):
@@ -112,9 +139,11 @@ def _load_weights(name: str) -> _Weights:
     if report["missing_keys"]:
         raise CompressError(f"{name} lacks weights, such as {min(report['missing_keys'])}.")
     weights = _Weights(model.eval(), tokenizer, config.get("_name_or_path") or None)
-    if "wte.weight" not in report["unexpected_keys"]:
+    if not {"wte.weight", prefixes.PLACED} & {*report["unexpected_keys"]}:
         return weights
     state = load_state_dict(_find(name, "model.safetensors", "pytorch_model.bin"))
+    if prefixes.PLACED in state:
+        return replace(weights, prefixed=partial(prefixes.from_stored, state=state))
     prefixed = partial(prefixes.from_unifiedskg, state=state)
     return replace(weights, prefixed=prefixed, input_format="unifiedskg")
 
@@ -125,10 +154,13 @@ def _adapted(name: str, adapter: dict[str, Any]) -> _Weights:
     from peft import PeftModel  # Slow to import, and only adapters need it.
 
     pretrained = str(adapter.get("base_model_name_or_path"))
-    base = replace(_load_weights(pretrained), pretrained=pretrained)
+    base = replace(_load_weights(pretrained), pretrained=pretrained, adapted=True)
     tuned = PeftModel.from_pretrained(base.original, name, torch_device="cpu")
     if kind == "LORA":
-        return replace(base, original=tuned.merge_and_unload())
+        with warnings.catch_warnings():
+            # PEFT takes every T5's tables for tied, and is surprised by those that never were.
+            warnings.filterwarnings("ignore", "Input and output embeddings are no longer tied")
+            return replace(base, original=tuned.merge_and_unload())
     entries = prefixes.peft_entries(tuned)
     return replace(base, prefixed=partial(prefixes.from_peft, entries=entries))
 
@@ -179,14 +211,15 @@ def _stack(stack: Any, modules: tuple[Module, ...], scale: float) -> Stack:
     return Stack(sublayers, stack.final_layer_norm.weight * scale, positions)
 
 
+def linears(part: Any) -> list[Any]:
+    """Of one of transformers' sublayers, in the order of `Sublayer.matrices`."""
+    inner = next(part.children())
+    return [getattr(inner, name) for name in _LINEARS if hasattr(inner, name)]
+
+
 def _sublayer(module: Module, layer: int, part: Any) -> Sublayer:
-    if module.endswith(".ffn"):
-        dense = part.DenseReluDense
-        inputs = [dense.wi] if hasattr(dense, "wi") else [dense.wi_0, dense.wi_1]
-        output, width = dense.wo, 1
-    else:
-        heads = part.EncDecAttention if module == "decoder.cross" else part.SelfAttention
-        inputs, output, width = [heads.q, heads.k, heads.v], heads.o, heads.key_value_proj_dim
+    *inputs, output = linears(part)
+    width = getattr(next(part.children()), "key_value_proj_dim", 1)
     units = output.in_features // width
     uncut = torch.zeros(units, PREFIX, PREFIX + 1, dtype=torch.bool)
     return Sublayer(

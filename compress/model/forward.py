@@ -14,6 +14,9 @@ from compress.model.t5 import NODE, PREFIX, SCHEMA, T5, TEXT, Sublayer
 SPARSE = 0.12
 """Below this share of non-zero activations, a sparse product is the faster one."""
 
+_FEW_ROWS = 12
+"""With so few, a CPU's product is up to twice as fast with the weights on the left."""
+
 Observer = Callable[[Sublayer, Tensor, Tensor, Tensor], None]
 """Shown each sublayer with its input states, the same normalised, and its units' activations."""
 
@@ -31,10 +34,25 @@ KeySource = Callable[[Sublayer, Tensor], Keys]
 """The keys of a sublayer, given its normalised input."""
 
 
+def _linear(states: Tensor, weight: Tensor) -> Tensor:
+    if states.is_cpu and states.ndim == 2 and 1 < len(states) <= _FEW_ROWS:
+        return (weight @ states.T).T.contiguous()
+    return F.linear(states, weight)
+
+
+def _project(sub: Sublayer, normed: Tensor, parts: slice) -> Tensor:
+    """[N, parts * U * W]"""
+    found = _linear(normed, sub.inputs[parts].flatten(0, 2))
+    if sub.adapter is None:
+        return found
+    pairs = sub.adapter[:-1][parts]
+    narrow = torch.cat([F.linear(normed, down) for down, _ in pairs], 1)
+    return found.addmm_(narrow, torch.block_diag(*(up.T for _, up in pairs)).to(found.dtype))
+
+
 def project_pairs(sub: Sublayer, normed: Tensor, tokens: Tokens) -> Tensor:
-    weight = sub.inputs[1:]
-    pairs = tokens.pad(F.linear(normed, weight.flatten(0, 2)))
-    return pairs.unflatten(2, weight.shape[:3]).permute(2, 0, 3, 1, 4)
+    pairs = tokens.pad(_project(sub, normed, slice(1, 3)))
+    return pairs.unflatten(2, (2, *sub.inputs.shape[1:3])).permute(2, 0, 3, 1, 4)
 
 
 def prefixed(sub: Sublayer, keys: Keys) -> Keys:
@@ -152,11 +170,11 @@ def force(model: T5, source: Tokens, target: Tokens, observe: Observer | None = 
 def logits(model: T5, states: Tensor, rows: Tensor | None = None) -> Tensor:
     """Over the whole vocabulary, or over `rows` of the output layer."""
     normed = model.normalise(states, model.decoder.norm)
-    return F.linear(normed, model.unembedding if rows is None else rows)
+    return _linear(normed, model.unembedding if rows is None else rows)
 
 
 def _attend(sub: Sublayer, normed: Tensor, tokens: Tokens, keys: Keys) -> Tensor:
-    query = tokens.pad(F.linear(normed, sub.inputs[0].flatten(0, 1)))
+    query = tokens.pad(_project(sub, normed, slice(1)))
     query = query.unflatten(2, sub.inputs.shape[1:3]).transpose(1, 2)
     key, value = keys.pairs
     rows = tokens.pad(tokens.sections)
@@ -189,27 +207,30 @@ def _attend(sub: Sublayer, normed: Tensor, tokens: Tokens, keys: Keys) -> Tensor
 
 
 def _feed_forward(model: T5, sub: Sublayer, normed: Tensor) -> Tensor:
-    active = F.linear(normed, sub.inputs[0, :, 0])
+    active = _project(sub, normed, slice(1))
     if model.activation == "relu":
         return active.relu_()
-    return F.gelu(active, approximate="tanh") * F.linear(normed, sub.inputs[1, :, 0])
+    return F.gelu(active, approximate="tanh") * _project(sub, normed, slice(1, 2))
 
 
 def _add_output(model: T5, sub: Sublayer, states: Tensor, active: Tensor) -> Tensor:
     output = sub.output.flatten(0, 1)
+    if sub.adapter:
+        down, up = sub.adapter[-1]
+        states = states + F.linear(F.linear(active, down), up)
     if (
         model.activation == "relu"
         and not sub.attends
-        and not torch.is_grad_enabled()
+        and (sub.adapter or not torch.is_grad_enabled())
         and active.is_cpu
         and active.dtype == states.dtype == torch.float32
     ):
         # In a trained T5, a token fires a few channels in a hundred. Summing their rows gives
         # the same product in a third of the time.
-        fired = torch.from_numpy(np.flatnonzero(active.numpy() > 0))
+        fired = torch.from_numpy(np.flatnonzero(active.detach().numpy() > 0))
         if len(fired) < SPARSE * active.numel():
             starts = torch.searchsorted(fired, torch.arange(len(active)) * len(output))
-            strengths = active.flatten()[fired]
+            strengths = active.flatten().index_select(0, fired)
             return states + F.embedding_bag(
                 fired % len(output), output, starts, mode="sum", per_sample_weights=strengths
             )

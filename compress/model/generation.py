@@ -1,6 +1,8 @@
 """Greedy decoding in batches, in fp32: the clean model's answers, and those under a mask."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import islice, product
 
 import torch
 from torch import Tensor
@@ -10,29 +12,63 @@ from compress.data.tokens import MOST_NEW_TOKENS
 from compress.model import forward
 from compress.model.batches import Tokens, batches
 from compress.model.forward import Keys
+from compress.model.masks import mask
 from compress.model.streams import side_by_side
 from compress.model.t5 import T5, Sublayer
+from compress.records.cuts import Cut
 
 _BATCH_BYTES = 270e6
 """Of cross-attention keys and values. A step reads all weights once, so large batches pay."""
+
+
+Row = tuple[T5, Prompt]
+"""A model, masked or not, and its input. The rows of a batch have the same decoder."""
 
 
 def generate(
     model: T5, prompts: Sequence[Prompt], limit: int = MOST_NEW_TOKENS
 ) -> Iterator[tuple[int, list[int]]]:
     """Each prompt's index with its answer, which ends with `</s>` unless it was cut off."""
-    token_bytes = 8 * model.embedding.shape[1] * model.shape.decoder_layers
-    groups = list(batches(prompts, int(_BATCH_BYTES / token_bytes)))
-    answers = side_by_side(lambda own: _decode(model, [prompts[i] for i in own], limit), groups)
+    return _generate([(model, prompt) for prompt in prompts], limit)
+
+
+def generate_under(
+    model: T5, conditions: Sequence[tuple[Cut, ...]], prompts: Sequence[Prompt]
+) -> list[list[list[int]]]:
+    """The answers under each condition. Those that cut only the encoder share their batches."""
+    rows = list(product([mask(model, cuts) for cuts in conditions], prompts))
+    answers = (ids for _, ids in sorted(_generate(rows, MOST_NEW_TOKENS)))
+    return [list(islice(answers, len(prompts))) for _ in conditions]
+
+
+def _generate(rows: Sequence[Row], limit: int) -> Iterator[tuple[int, list[int]]]:
+    by_decoder, groups = defaultdict(list), []
+    for index, (model, _) in enumerate(rows):
+        by_decoder[model.decoder.sublayers].append(index)
+    for indices in by_decoder.values():
+        token_bytes = 8 * model.embedding.shape[1] * model.shape.decoder_layers
+        parts = batches([rows[i][1] for i in indices], int(_BATCH_BYTES / token_bytes))
+        groups += [[indices[place] for place in part] for part in parts]
+    answers = side_by_side(lambda own: _decode([rows[i] for i in own], limit), groups)
     for group, own in zip(groups, answers, strict=True):
         yield from zip(group, own, strict=True)
 
 
-def _decode(model: T5, prompts: Sequence[Prompt], limit: int) -> list[list[int]]:
-    # The prompts are sorted by length, and the encoder is fastest on pieces that fit the cache.
-    pieces = [Tokens.of([prompts[i] for i in piece]) for piece in batches(prompts)]
-    encoded = torch.cat([forward.encode(model, piece) for piece in pieces])
-    cross = forward.cross_keys(model, Tokens.of(prompts), encoded)
+def _encode(rows: Sequence[Row]) -> Tensor:
+    encoded: dict[int, Tensor] = {}
+    for model in {model for model, _ in rows}:
+        own = [index for index, row in enumerate(rows) if row[0] is model]
+        # The encoder is fastest on pieces that fit the cache.
+        for piece in batches([rows[index][1] for index in own]):
+            source = Tokens.of([rows[own[place]][1] for place in piece])
+            states = source.split(forward.encode(model, source))
+            encoded.update(zip([own[place] for place in piece], states, strict=True))
+    return torch.cat([encoded[index] for index in range(len(rows))])
+
+
+def _decode(batch: Sequence[Row], limit: int) -> list[list[int]]:
+    model, prompts = batch[0][0], [prompt for _, prompt in batch]
+    cross = forward.cross_keys(model, Tokens.of(prompts), _encode(batch))
     cross = {name: Keys(k.pairs.contiguous(), k.bias, k.sections) for name, k in cross.items()}
     answers: list[list[int]] = [[] for _ in prompts]
     past: dict[str, Tensor] = {}

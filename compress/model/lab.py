@@ -1,13 +1,11 @@
 """A model with its questions, and what is measured on the two. Results outlive an interruption."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from importlib.metadata import version
+from itertools import chain
 from pathlib import Path
-from typing import get_args
-
-import numpy as np
 
 from compress.data import sampling
 from compress.data.dataset import fingerprint, has_split, load_split
@@ -16,16 +14,18 @@ from compress.data.finishing import finish
 from compress.data.serialise import Prompt, serialise
 from compress.data.terms import target
 from compress.errors import CompressError
+from compress.model import crew
+from compress.model.answering import answer
 from compress.model.chances import Case, Chances, by_node, sweep
 from compress.model.checkpoint import Checkpoint
-from compress.model.generation import generate
-from compress.model.masks import mask
+from compress.model.generation import generate_under
 from compress.model.sweep import Intervention
 from compress.progress import track
-from compress.records.analysis import Condition, Measure, Row, Subject, TokenType
-from compress.records.cuts import Cut, Matching
+from compress.records.analysis import Subject
+from compress.records.cuts import GREEDY, Cut, Decoding, Matching
 from compress.records.journal import Journal
 from compress.records.scores import Difference, Verdict
+from compress.runtime.decoding import Question
 from compress.scoring.scorer import Scorer, compare, summarise
 
 SAMPLE = 200
@@ -73,7 +73,7 @@ class Lab:
             self.subject.model_fingerprint,
             self.subject.data_fingerprint,
         )
-        lead = self.prompts[0].lead
+        lead = self.prompts[0].lead + " |" * self.vocabulary.names_database
         self.journal = Journal(work, " ".join(context) + lead + matching.removeprefix("exact"))
         self.scorer = Scorer()
         self.limit = limit
@@ -87,16 +87,43 @@ class Lab:
 
     def answers(self, cuts: Sequence[Cut], questions: Sequence[int]) -> list[str]:
         """Greedy fp32 answers of the masked model."""
-        if not cuts and set(questions) <= self._clean.keys():
-            return [self._clean[index] for index in questions]
+        return self.answers_under([tuple(cuts)], questions, "Answering")[0]
+
+    def answers_under(
+        self, conditions: Sequence[tuple[Cut, ...]], questions: Sequence[int], title: str
+    ) -> list[list[str]]:
+        """With few questions, several conditions are answered at once."""
+        found: dict[tuple[Cut, ...], dict[int, str]] = {cuts: {} for cuts in conditions}
+        found[()] = self._clean
         order = sorted(questions, key=lambda index: len(self.prompts[index].ids))
-        found: dict[int, str] = {}
         for start in range(0, len(order), _ANSWERS_AT_A_TIME):
             part = order[start : start + _ANSWERS_AT_A_TIME]
-            compute = partial(self._generate, cuts, part)
-            found |= self.journal.remember(("answers", tuple(cuts), part), dict[int, str], compute)
-        self._clean |= {} if cuts else found
-        return [found[index] for index in questions]
+            new = [cuts for cuts in dict.fromkeys(conditions) if set(part) - found[cuts].keys()]
+            keys = [("answers", cuts, part) for cuts in new]
+            compute = partial(self._generate, new, part, title)
+            answers = self.journal.remember_all(keys, dict[int, str], compute)
+            for cuts, own in zip(new, answers, strict=True):
+                found[cuts] |= own
+        return [[found[cuts][index] for index in questions] for cuts in conditions]
+
+    def clean_answers(self, questions: Sequence[int], decoding: Decoding) -> list[str]:
+        if decoding == GREEDY:
+            return self.answers((), questions)
+
+        def compute() -> list[str]:
+            asked = [
+                Question(self.prompts[i], self.examples[i].database, self.examples[i].schema)
+                for i in questions
+            ]
+            pairs = zip(answer(self.model, self.vocabulary, asked, decoding), asked, strict=True)
+            return [finish(ids, own.prompt, self.vocabulary) for ids, own in pairs]
+
+        return self.journal.remember(("clean", decoding, questions), list[str], compute)
+
+    def written(self, question: int, sql: str) -> list[int]:
+        """An answer as the model's tokens."""
+        lead = self.vocabulary.lead(self.examples[question].schema.db_id)
+        return [*lead, *self.vocabulary.encode(sql), self.model.end]
 
     def score(self, questions: Sequence[int], answers: Sequence[str]) -> list[Verdict]:
         pairs = zip(questions, answers, strict=True)
@@ -148,31 +175,12 @@ class Lab:
     def describe(self, questions: Sequence[int]) -> str:
         return f"{len(questions):,} questions on {len(self._databases(questions))} databases"
 
-    def end_to_end(
-        self, conditions: Sequence[Condition], title: str, questions: list[int] | None = None
-    ) -> list[Row]:
-        questions = questions or self.sample()
-        clean = dict(
-            zip(questions, self.score(questions, self.answers((), questions)), strict=True)
-        )
-
-        def measure(verdicts: dict[int, Verdict], part: list[int]) -> Measure:
-            before, after = [clean[i] for i in part], [verdicts[i] for i in part]
-            change = self.change(part, before, after)
-            return Measure(questions=len(part), accuracy=summarise(after), change=change)
-
-        rows, sample = [], self.describe(questions)
-        for condition in track(conditions, title):
-            scored = self.score(questions, self.answers(condition.cuts, questions))
-            verdicts = dict(zip(questions, scored, strict=True))
-            rows.append(self._row(condition, questions, sample, partial(measure, verdicts)))
-        return rows
-
     def cases(self, shortest: float, usual: int = SAMPLE) -> tuple[list[Case], str]:
-        """With the sample in words. Sweeps have many rows, so unless a limit was set they sample
-        from the `shortest` share of the questions, by the tokens of input and gold query."""
+        """With the sample in words. Sweeps have many rows, so they sample from the `shortest` share
+        of the questions, by the tokens of input and gold query, unless a limit asks for more."""
         every = self._cases
-        size = len(every) if self.limit else max(SAMPLE, round(shortest * len(every)))
+        share = 1 if (self.limit or 0) >= SAMPLE else shortest
+        size = max(SAMPLE, round(share * len(every)))
         pool = sorted(every, key=lambda case: len(case.prompt.ids + case.target.ids))[:size]
         questions = self.sample(sorted(case.question for case in pool), self.size(usual))
         note = f", from the {size:,} shortest of {len(every):,}" if size < len(every) else ""
@@ -205,28 +213,6 @@ class Lab:
             f"{len(named):,} names in {sample}",
         )
 
-    def confidence(self, conditions: Sequence[Condition], title: str, shortest: float) -> list[Row]:
-        chances = self.chances([condition.cuts for condition in conditions], title, shortest)
-        questions = [case.question for case in self.cases(shortest)[0]]
-        counted = {kind: chances.counted(kind) for kind in get_args(TokenType)}
-        owners = np.array([term.case.question for term in chances.terms])
-
-        def measure(cuts: tuple[Cut, ...], part: list[int]) -> Measure:
-            parts = {kind: own & np.isin(owners, part) for kind, own in counted.items()}
-            means = {kind: chances.mean(cuts, own) for kind, own in parts.items()}
-            return Measure(
-                questions=len(part),
-                confidence={
-                    kind: round(mean, 4) for kind, mean in means.items() if mean is not None
-                },
-                terms={kind: own.sum() for kind, own in parts.items()},
-            )
-
-        return [
-            self._row(own, questions, chances.sample, partial(measure, own.cuts))
-            for own in conditions
-        ]
-
     @cached_property
     def training(self) -> list[Example]:
         """The training split or, without one, the choosing half."""
@@ -245,27 +231,15 @@ class Lab:
             for index, (e, prompt) in enumerate(zip(self.examples, self.prompts, strict=True))
         ]
 
-    def _generate(self, cuts: Sequence[Cut], questions: Sequence[int]) -> dict[int, str]:
-        prompts = [self.prompts[index] for index in questions]
-        answers = generate(mask(self.model, cuts), prompts)
-        return {questions[n]: finish(ids, prompts[n], self.vocabulary) for n, ids in answers}
+    def _generate(
+        self, every: list[tuple[Cut, ...]], questions: list[int], title: str, places: list[int]
+    ) -> Iterator[dict[int, str]]:
+        prompts, size = [self.prompts[i] for i in questions], _ANSWERS_AT_A_TIME // len(questions)
+        jobs = [[every[n] for n in places[i : i + size]] for i in range(0, len(places), size)]
+        results = crew.spread(partial(generate_under, prompts=prompts), self.model, jobs)
+        for answers in chain.from_iterable(track(results, title, len(jobs))):
+            rows = zip(questions, answers, prompts, strict=True)
+            yield {index: finish(ids, prompt, self.vocabulary) for index, ids, prompt in rows}
 
     def _databases(self, questions: Sequence[int]) -> tuple[str, ...]:
         return tuple(sorted({self.examples[index].schema.db_id for index in questions}))
-
-    def _row(
-        self,
-        condition: Condition,
-        questions: list[int],
-        sample: str,
-        measure: Callable[[list[int]], Measure],
-    ) -> Row:
-        halves = [sorted(set(half) & set(questions)) for half in (self.choosing, self.held_out)]
-        choosing, held_out = (measure(half) if half else Measure(questions=0) for half in halves)
-        return Row(
-            **dict(condition),
-            sample=sample,
-            whole=measure(questions),
-            choosing=choosing,
-            held_out=held_out,
-        )

@@ -1,4 +1,4 @@
-"""Prefix tuning's learned keys and values, as PEFT and UnifiedSKG store them."""
+"""Prefix tuning's learned keys and values, as PEFT, UnifiedSKG and `finetune` store them."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -14,6 +14,7 @@ from compress.records.cuts import Module
 
 BACKBONE = "pretrain_model."
 """UnifiedSKG keeps the T5 itself under this name."""
+PLACED = "prefix.placed"
 _SUFFIXES: dict[Module, str] = {"decoder.self": "", "decoder.cross": "_dec", "encoder.self": "_enc"}
 
 
@@ -46,6 +47,24 @@ def from_peft(model: T5, entries: Tensor) -> T5:
     """PEFT puts them in the decoder's cache, so they take the positions before the first token."""
     prefixed = _attach(model, {"decoder.self": entries.float()})
     return replace(prefixed, decoder=replace(prefixed.decoder, placed=len(entries)))
+
+
+def stored(model: T5, backbone: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The T5 is under UnifiedSKG's name too, so that transformers cannot load it without its prefix
+    and say nothing."""
+    state = {BACKBONE + name: weight.detach() for name, weight in backbone.items()}
+    for module in model.shape.prefixed:
+        own = [
+            sub.prefix for sub in model.sublayers if sub.module == module and sub.prefix is not None
+        ]
+        state[f"prefix.{module}"] = torch.stack(own).permute(3, 0, 1, 2, 4).flatten(1).contiguous()
+    return state | {PLACED: torch.tensor(model.decoder.placed)}
+
+
+def from_stored(model: T5, state: Mapping[str, Tensor]) -> T5:
+    entries = {own: state[f"prefix.{own}"] for own in _SUFFIXES if f"prefix.{own}" in state}
+    prefixed = _attach(model, entries)
+    return replace(prefixed, decoder=replace(prefixed.decoder, placed=int(state[PLACED])))
 
 
 def _attach(model: T5, entries: dict[Module, Tensor]) -> T5:

@@ -31,10 +31,17 @@ class Sublayer:
     blocked: Tensor  # [U, query section, key section]: cut by logits
     zeroed: Tensor  # [U, query section, key section]: cut by weights
     prefix: Tensor | None = None  # [2, U, P, W]: learned keys and values
+    adapter: tuple[tuple[Tensor, Tensor], ...] | None = None
+    """While LoRA trains: down [R, in] and up [out, R], for each part and then the output."""
 
     @property
     def prefix_length(self) -> int:
         return 0 if self.prefix is None else self.prefix.shape[2]
+
+    @property
+    def matrices(self) -> list[Tensor]:
+        """[out, in], as a linear layer holds them: each part's, then the output's."""
+        return [*self.inputs.flatten(1, 2), self.output.flatten(0, 1).T]
 
     @property
     def name(self) -> str:

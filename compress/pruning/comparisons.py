@@ -2,6 +2,7 @@
 
 import torch
 
+from compress.model import measures
 from compress.model.masks import mask
 from compress.pruning import healed
 from compress.pruning.baselines import baselines
@@ -27,7 +28,7 @@ def famous_cuts(workshop: Workshop, plan: Plan) -> tuple[tuple[FamousCut, ...], 
     conditions = [condition(model.shape, path, scope) for _, path, scope in _FAMOUS.values()]
     plans = [plan.only(own.cuts) for own in conditions]
     attention = plan.only(cut for cut in plan.cuts if not cut.module.endswith(".ffn"))
-    rows = workshop.lab.end_to_end(conditions, "The paper's cuts")
+    rows = measures.end_to_end(workshop.lab, conditions, "The paper's cuts")
     parts = {"attention": attention, "cuts": plan.only(plan.cuts)}
     parts |= {"focus": plan.only(focus=plan.focus)} if plan.focus else {}
     speedups = workshop.speedups([*plans, *parts.values()])

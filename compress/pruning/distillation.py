@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from compress.model import forward
-from compress.model.batches import Batch, Tokens
+from compress.model.batches import Batch, Tokens, expected
 from compress.model.t5 import T5, Stack
 
 _GOLD = 0.5
@@ -14,16 +14,18 @@ _STATES = 4.0
 _STRANGERS = 512
 
 
-def loss(student: T5, teacher: T5 | None, batch: Batch, common: Tensor) -> Tensor:
+def loss(teacher: T5, common: Tensor, student: T5, lesson: tuple[Batch, bool]) -> Tensor:
     """`common` are the tokens of SQL itself. The softmax runs over them, the batch's own tokens
-    and a few random ones, since the whole output layer would cost as much as the decoder."""
-    source, target = batch
-    ends = target.ids.roll(-1) == student.start
-    gold = target.ids.roll(-1).masked_fill(ends, student.end)
+    and a few random ones, since the whole output layer would cost as much as the decoder.
+
+    A lesson says whether the teacher takes part.
+    """
+    batch, with_teacher = lesson
+    source, gold = batch[0], expected(student, batch)
     strangers = torch.randint(len(student.unembedding), (_STRANGERS,))
     rivals = torch.cat([common, source.ids, gold, strangers]).unique()
     rows, labels = student.unembedding[rivals], torch.searchsorted(rivals, gold)
-    if teacher is None:
+    if not with_teacher:
         return F.cross_entropy(
             forward.logits(student, forward.force(student, *batch), rows), labels
         )

@@ -10,7 +10,7 @@ from compress.pruning.proof import prove
 from compress.pruning.search import Choice, search
 from compress.pruning.trials import Trials
 from compress.pruning.workshop import Workshop
-from compress.records.cuts import Device, Plan
+from compress.records.cuts import Decoding, Device, Plan
 from compress.records.proof import Baseline, Proof
 from compress.records.run import Run
 
@@ -20,6 +20,7 @@ class Order:
     plan: Plan | None
     """Without one, a plan is searched for."""
     target: Device
+    decoding: Decoding
     runs_on: Device
     budget: float
     minutes: float
@@ -35,8 +36,10 @@ def run_job(lab: Lab, run: Run, order: Order) -> Proof:
     ladder = Ladder(workshop, trials, run.read_analysis())
     given, budget, minutes = order.plan, order.budget, order.minutes
     if given is None:
-        choice = search(workshop, trials, ladder, order.target, budget, minutes)
+        plain = Plan(target=order.target, decoding=order.decoding, cuts=())
+        choice = search(workshop, trials, ladder, plain, budget, minutes)
     else:
+        given = given.model_copy(update={"decoding": order.decoding})
         choice = Choice(
             ladder.heal(given, 60 * minutes, "the plan") if minutes else given, "the plan"
         )

@@ -7,14 +7,17 @@ from itertools import cycle
 import torch
 from torch import Tensor
 
+from compress.model.batches import Batch
 from compress.model.lab import SAMPLE
 from compress.model.t5 import T5
 from compress.progress import track
-from compress.pruning import distillation, healed, sensitivity, training
+from compress.pruning import distillation, healed, sensitivity
 from compress.pruning.costs import Costs
 from compress.pruning.ranking import merged, next_cuts
 from compress.pruning.surgery import prune
+from compress.pruning.training import Schedule, train
 from compress.pruning.trials import Trials
+from compress.pruning.tunable import Whole, trained
 from compress.pruning.workshop import Workshop
 from compress.records.analysis import Analysis, Condition
 from compress.records.cuts import Cut, Device, Plan
@@ -97,17 +100,18 @@ class Ladder:
                 plan.model_copy(update={"refit": not plan.healed and plan.target == "cpu"})
             )
             common = torch.tensor(workshop.material.habits.tokens)
-            # A step with the teacher takes half as long again.
-            seed, teachers = int(name, 16), cycle((self._clean, None))
-            trained = training.train(
-                model,
-                lambda student, batch: distillation.loss(student, next(teachers), batch, common),
-                lambda step: workshop.material.batches(_QUESTIONS_A_SEED, seed + step, plan.focus),
-                max(round(seconds), 1),
-                checkpoint,
-                f"Healing: {title}",
-            )
-            healed.save(trained, folder, name, healed.seconds(folder, plan.healed) + round(seconds))
+
+            def lessons(number: int) -> list[tuple[Batch, bool]]:
+                seed = int(name, 16) + number
+                batches = workshop.material.batches(_QUESTIONS_A_SEED, seed, plan.focus)
+                # A step with the teacher takes half as long again.
+                return list(zip(batches, cycle((True, False))))
+
+            weights = Whole(model)
+            schedule = Schedule(max(round(seconds), 1), f"Healing: {title}", checkpoint)
+            train(weights, partial(distillation.loss, self._clean, common), lessons, schedule)
+            total = healed.seconds(folder, plan.healed) + round(seconds)
+            healed.save(trained(weights), folder, name, total)
             checkpoint.unlink(missing_ok=True)
         return plan.model_copy(update={"healed": name, "refit": False})
 

@@ -35,7 +35,8 @@ def prove(
     lab, plan = workshop.lab, choice.plan
     questions = lab.held_out + lab.choosing
     famous, parts = famous_cuts(workshop, plan)
-    clean = lab.score(questions, lab.answers((), lab.held_out) + lab.answers((), lab.choosing))
+    halves = [lab.clean_answers(half, plan.decoding) for half in (lab.held_out, lab.choosing)]
+    clean = lab.score(questions, halves[0] + halves[1])
     benchmark, answers = _race(workshop, plan)
     pruned = lab.score(questions, answers + trials.answers(choice.name, plan))
     count, model = len(lab.held_out), prune(lab.model, plan.cuts)
@@ -43,6 +44,7 @@ def prove(
     seen = [workshop.material.focused(lab.prompts[i], plan.focus) for i in lab.held_out]
     return Proof(
         budget=budget,
+        decoding=plan.decoding,
         met=held_out.change.points >= -budget,
         proved=held_out.change.low >= -budget,
         too_few_questions=lab.change(lab.held_out, clean[:count], clean[:count]).low < -budget,
@@ -107,6 +109,7 @@ def _race(workshop: Workshop, plan: Plan) -> tuple[Benchmark, list[str]]:
             race.summarise(*own, laps[0], lab.scorer) for own in zip(field, laps, strict=True)
         ]
     sample = f"the {len(lab.held_out):,} held-out questions, shuffled, each asked once"
+    sample += entrants.decoding_note(plan.decoding)
     answers = [sql for _, sql in sorted(zip(race.order, laps[0].answers, strict=True))]
     return Benchmark(
         machine=machine(workshop.runs_on), sample=sample, systems=systems, not_run=not_run

@@ -8,7 +8,7 @@ import numpy as np
 from compress.pruning.ladder import Ladder
 from compress.pruning.trials import Trials
 from compress.pruning.workshop import Workshop
-from compress.records.cuts import Device, Focus, Plan
+from compress.records.cuts import Focus, Plan
 from compress.records.proof import Rung, Trial
 
 FOCUS_QUESTIONS = 500
@@ -32,23 +32,24 @@ def search(
     workshop: Workshop,
     trials: Trials,
     ladder: Ladder,
-    target: Device,
+    plain: Plan,
     budget: float,
     minutes: float,
 ) -> Choice:
-    folder, plain = workshop.run.healed, Plan(target=target, cuts=())
+    """`plain` has no cuts, and says what the bundle is for."""
+    folder, target = workshop.run.healed, plain.target
     # A GPU takes no longer over a whole schema, and a linker needs many questions to learn from.
     focusing = target == "cpu" and len(workshop.material.training) >= FOCUS_QUESTIONS
     if minutes:
-        for name, plan in ladder.healed(
-            minutes, plain.only(focus=_HEALED_FOCUS if focusing else None)
-        ):
+        base = Plan(target=target, focus=_HEALED_FOCUS if focusing else None, cuts=())
+        for name, plan in ladder.healed(minutes, base):
             plan.save(folder / f"{name}-{plan.healed}.json")
 
     def healed() -> Iterator[tuple[Plan, Trial]]:
         """Rungs that an earlier command healed are candidates too."""
         for path in sorted(folder.glob("*.json")):
-            if (plan := Plan.read(path)).target == target:
+            plan = Plan.read(path).model_copy(update={"decoding": plain.decoding})
+            if plan.target == target:
                 yield plan, trials.run(f"healed/{path.name}", plan)
 
     def unhealed(base: Plan, note: str) -> Iterator[tuple[Plan, Trial]]:
@@ -70,7 +71,7 @@ def search(
     elif tried[plain].change.points >= -budget:
         chosen = plain
     else:
-        chosen = Plan(target=target, precision="fp32", cuts=())
+        chosen = plain.model_copy(update={"precision": "fp32"})
     rungs = [
         Rung(
             **dict(trial),

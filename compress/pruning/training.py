@@ -1,31 +1,57 @@
-"""Training a model for a set time. It resumes from its last checkpoint."""
+"""The one training loop, for healing, fine-tuning and probes. It resumes from its checkpoint."""
 
 import io
 import random
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field
+from itertools import count, islice
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-from compress.model import device
+from compress.errors import CompressError
+from compress.model import crew, device
 from compress.model.t5 import T5
 from compress.progress import track
+from compress.pruning.tunable import Tunable
 from compress.records.base import write_atomically
 
-_RATE = 2e-3
-"""Relative to each weight's usual size."""
 _WARM_UP_STEPS = 10
 _CHECKPOINT_SECONDS = 120
+_JUDGEMENTS = 8
 
 Batch = TypeVar("Batch")
 
 
-class Steps(int):
-    """A length of training that is counted in steps, not in seconds, so that it repeats exactly."""
+class Batches(int):
+    """A length of training that is counted in batches, not in seconds, so that it repeats."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    length: int
+    """In seconds, or in `Batches`."""
+    title: str
+    checkpoint: Path | None = None
+    rate: float = 2e-3
+    """Relative to each weight's usual size."""
+    fall: float = 1.0
+    """The last share of the length, over which the rate falls to zero."""
+    together: bool = True
+    """Each process takes one batch a step. The loss and the batches must then be picklable."""
+
+
+@dataclass
+class Progress:
+    steps: int = 0
+    spent: float = 0.0
+    rounds: int = 0
+    scores: list[tuple[int, float]] = field(default_factory=list)
+    """The judge's, each after so many steps."""
+    best: list[Tensor] = field(default_factory=list)
 
 
 def has_bf16() -> bool:
@@ -36,77 +62,81 @@ def has_bf16() -> bool:
 
 
 def train(
-    model: T5,
+    weights: Tunable,
     loss: Callable[[T5, Batch], Tensor],
     batches: Callable[[int], list[Batch]],
-    length: int,
-    checkpoint: Path | None,
-    title: str,
-) -> T5:
-    """For `length` seconds. `batches` gives some new ones for each seed."""
-    # T5's weights differ a hundredfold in size, so Adam is given each over its usual size.
-    scales = {sub: (_scale(sub.inputs), _scale(sub.output)) for sub in model.sublayers}
-    leaves = {
-        sub: ((sub.inputs / first).requires_grad_(), (sub.output / second).requires_grad_())
-        for sub, (first, second) in scales.items()
-    }
-    parameters = [leaf for pair in leaves.values() for leaf in pair]
-    optimiser = torch.optim.Adam(parameters, betas=(0.9, 0.98), eps=1e-10, fused=True)
+    schedule: Schedule,
+    judge: Callable[[T5], float] | None = None,
+) -> Progress:
+    """`batches` gives new ones for each round's number. The weights end as they were when `judge`
+    last gave its highest score, which may be at the start."""
+    leaves, length, checkpoint = weights.leaves, schedule.length, schedule.checkpoint
+    optimiser = torch.optim.Adam(leaves, betas=(0.9, 0.98), eps=1e-10, fused=True)
+    state = _resume(checkpoint, leaves, optimiser)
+    stream, saved = _shuffled(batches, state), time.monotonic()
+    shared, width = (weights, loss, schedule.together), crew.size() if schedule.together else 1
 
-    def current() -> T5:
-        return model.map(
-            lambda sub: replace(
-                sub, inputs=leaves[sub][0] * scales[sub][0], output=leaves[sub][1] * scales[sub][1]
-            )
-        )
+    def save() -> None:
+        if checkpoint:
+            torch.save((vars(state), leaves, optimiser.state_dict()), content := io.BytesIO())
+            write_atomically(checkpoint, content.getvalue())
 
-    step, spent = _resume(checkpoint, parameters, optimiser)
-    start, saved, stream = time.monotonic() - spent, spent, _shuffled(batches, step)
+    @torch.no_grad()
+    def consult() -> None:
+        if judge and state.steps not in dict(state.scores):
+            state.scores.append((state.steps, score := judge(weights.model())))
+            if score == max(own for _, own in state.scores):
+                state.best = [leaf.detach().clone() for leaf in leaves]
 
-    def clock() -> float:
-        return step if isinstance(length, Steps) else time.monotonic() - start
-
-    for tick in track(range(int(spent), length), title):
-        while (spent := clock()) < tick + 1:
-            step += 1
-            optimiser.param_groups[0]["lr"] = _RATE * min(step / _WARM_UP_STEPS, 1 - spent / length)
-            with torch.autocast(device.current(), torch.bfloat16, enabled=has_bf16()):
-                value = loss(current(), next(stream))
-            value.backward()
-            torch.nn.utils.clip_grad_norm_(parameters, 1e-2, error_if_nonfinite=True)
+    if not state.steps:
+        consult()
+    for tick in track(range(int(state.spent), length), schedule.title):
+        while (before := state.spent) < tick + 1:
+            start, state.steps = time.monotonic(), state.steps + 1
+            share = min(state.steps / _WARM_UP_STEPS, (1 - before / length) / schedule.fall, 1)
+            optimiser.param_groups[0]["lr"] = schedule.rate * share
+            if width > 1:
+                list(crew.spread(_backward, shared, list(islice(stream, width))))
+            else:
+                _backward(shared, next(stream))
+            if not torch.nn.utils.clip_grad_norm_(leaves, weights.clip).isfinite():
+                raise CompressError("Training has diverged: a gradient is not finite.")
             optimiser.step()
             optimiser.zero_grad()
-            if checkpoint and spent - saved >= _CHECKPOINT_SECONDS:
-                saved, content = spent, io.BytesIO()
-                torch.save((step, spent, parameters, optimiser.state_dict()), content)
-                write_atomically(checkpoint, content.getvalue())
-    with torch.no_grad():
-        return current()
+            state.spent += width if isinstance(length, Batches) else time.monotonic() - start
+            if _JUDGEMENTS * state.spent // length > _JUDGEMENTS * before // length:
+                consult()
+            if time.monotonic() - saved >= _CHECKPOINT_SECONDS:
+                save()
+                saved = time.monotonic()
+    save()
+    for leaf, best in zip(leaves, state.best, strict=False):
+        leaf.data = best
+    return state
 
 
-def _scale(weight: Tensor) -> Tensor:
-    """Each row's size times each column's, within each of a sublayer's matrices."""
-
-    def size(*axes: int) -> Tensor:
-        return weight.square().mean(axes, keepdim=True).sqrt().clamp(min=1e-8)
-
-    return size(-1, -2) * size(-2, -3) / size(-1, -2, -3)
-
-
-def _resume(
-    checkpoint: Path | None, parameters: list[Tensor], optimiser: torch.optim.Optimizer
-) -> tuple[int, float]:
-    if not checkpoint or not checkpoint.exists():
-        return 0, 0.0
-    step, spent, stored, state = torch.load(checkpoint, device.current(), weights_only=True)
-    for parameter, value in zip(parameters, stored, strict=True):
-        parameter.data = value.data
-    optimiser.load_state_dict(state)
-    return step, spent
+def _backward(shared: tuple[Tunable, Callable[[T5, Any], Tensor], bool], batch: object) -> None:
+    weights, loss, together = shared
+    if together := together and crew.size() > 1:
+        crew.copy_first(weights.leaves)
+    with torch.autocast(device.current(), torch.bfloat16, enabled=has_bf16()):
+        value = loss(weights.model(), batch)
+    value.backward()
+    if together:
+        crew.average_gradients(weights.leaves)
 
 
-def _shuffled(batches: Callable[[int], list[Batch]], seed: int) -> Iterator[Batch]:
-    while True:
-        some = batches(seed)
-        yield from random.Random(seed).sample(some, len(some))
-        seed += len(some)
+def _resume(path: Path | None, leaves: list[Tensor], optimiser: torch.optim.Optimizer) -> Progress:
+    if not path or not path.exists():
+        return Progress()
+    progress, stored, moments = torch.load(path, device.current(), weights_only=True)
+    for leaf, value in zip(leaves, stored, strict=True):
+        leaf.data = value.data
+    optimiser.load_state_dict(moments)
+    return Progress(**progress)
+
+
+def _shuffled(batches: Callable[[int], list[Batch]], state: Progress) -> Iterator[Batch]:
+    for number in count(state.rounds):
+        some, state.rounds = batches(number), number + 1
+        yield from random.Random(number).sample(some, len(some))

@@ -27,7 +27,7 @@ class Trials:
     def run(self, name: str, plan: Plan) -> Trial:
         lab, half = self._lab, self._lab.choosing
         clean, own = (
-            lab.score(half, lab.answers((), half)),
+            lab.score(half, lab.clean_answers(half, plan.decoding)),
             lab.score(half, self.answers(name, plan)),
         )
         size, parameters = self._journal.remember(

@@ -22,7 +22,7 @@ from compress.pruning.refit import refit
 from compress.pruning.sensitivity import Sensitivity
 from compress.pruning.surgery import prune
 from compress.records.base import write_atomically
-from compress.records.cuts import Device, Focus, Plan
+from compress.records.cuts import GREEDY, Device, Focus, Plan
 from compress.records.journal import Journal
 from compress.records.manifest import Origin
 from compress.records.run import Run
@@ -86,7 +86,7 @@ class Workshop:
 
     def bundle(self, plan: Plan, timing_only: bool = False) -> Path:
         if timing_only:
-            plan = plan.only(plan.cuts)
+            plan = plan.only(plan.cuts).model_copy(update={"decoding": GREEDY})
         folder = self.journal.path(("bundle", plan, timing_only), ".bundle")
         if not folder.exists():
             partial = folder.with_suffix(".partial")
@@ -118,7 +118,7 @@ class Workshop:
         return [
             (
                 self.material.focused(lab.prompts[index], focus),
-                [*lab.vocabulary.encode(answers[index]), self.model.end],
+                lab.written(index, answers[index]),
             )
             for index in lab.sample(lab.choosing, size)
         ]

@@ -19,6 +19,7 @@ InputFormat = Literal["picard", "unifiedskg"]
 Scheme = Literal["weights", "logits"]
 Precision = Literal["int8", "fp16", "fp32"]
 Device = Literal["cpu", "cuda"]
+MOST_BEAMS = 16
 NARROW: dict[Device, Precision] = {"cpu": "int8", "cuda": "fp16"}
 
 
@@ -84,6 +85,25 @@ class Focus(Record):
     columns: float = Field(ge=0, le=1)
 
 
+class Decoding(Record):
+    beams: int = Field(1, ge=1, le=MOST_BEAMS)
+    constrained: bool = False
+    """Where SQLite refuses the answer, one that it accepts is searched for."""
+
+    def __str__(self) -> str:
+        search = f"{self.beams} beams" if self.beams > 1 else "greedy"
+        return search + ", constrained" * self.constrained
+
+    def overridden(self, beams: int | None, constrained: bool | None) -> "Decoding":
+        return Decoding(
+            beams=beams or self.beams,
+            constrained=self.constrained if constrained is None else constrained,
+        )
+
+
+GREEDY = Decoding()
+
+
 class Plan(Document):
     target: Device = "cpu"
     precision: Precision = Field(default_factory=lambda given: NARROW[given["target"]])
@@ -92,6 +112,7 @@ class Plan(Document):
     healed: str | None = Field(None, pattern=r"^[\w-]+$")
     """The name of weights in the run's `healed` folder, to use in place of the clean model's."""
     focus: Focus | None = None
+    decoding: Decoding = GREEDY
     cuts: tuple[Cut, ...]
 
     @model_validator(mode="after")
@@ -111,8 +132,9 @@ class Plan(Document):
         return self.model_copy(update={"target": target, "precision": precision})
 
     def only(self, cuts: Iterable[Cut] = (), focus: Focus | None = None) -> "Plan":
-        """Other cuts of the clean model, exported in the same way."""
-        return Plan(target=self.target, precision=self.precision, focus=focus, cuts=cuts)
+        """Other cuts of the clean model, exported and decoded in the same way."""
+        same = {"target": self.target, "precision": self.precision, "decoding": self.decoding}
+        return Plan.model_validate(same | {"focus": focus, "cuts": cuts})
 
     def save(self, path: Path) -> None:
         """One cut a line, which is easier to edit than one number a line."""

@@ -1,6 +1,7 @@
 """Finished pieces of a long job, kept so that an interrupted one resumes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
@@ -26,10 +27,22 @@ class Journal:
         return self.folder / f"{name}{suffix}"
 
     def remember(self, key: object, kind: type[T], compute: Callable[[], T]) -> T:
-        path, adapter = self.path(key, ".json"), TypeAdapter(kind)
-        try:
-            return adapter.validate_json(path.read_bytes())
-        except (FileNotFoundError, ValidationError):
-            result = compute()
-        write_atomically(path, adapter.dump_json(result))
-        return result
+        return next(self.remember_all([key], kind, lambda _: iter([compute()])))
+
+    def remember_all(
+        self, keys: Sequence[object], kind: type[T], compute: Callable[[list[int]], Iterator[T]]
+    ) -> Iterator[T]:
+        """`compute` gives the entries that are missing, by their places among the keys."""
+        paths, adapter, found = [self.path(key, ".json") for key in keys], TypeAdapter(kind), {}
+        for place, path in enumerate(paths):
+            with suppress(FileNotFoundError, ValidationError):
+                found[place] = adapter.validate_json(path.read_bytes())
+        missing = [place for place in range(len(keys)) if place not in found]
+        fresh = compute(missing) if missing else iter(())
+        for place, path in enumerate(paths):
+            if place not in found:
+                found[place] = next(fresh)
+                write_atomically(path, adapter.dump_json(found[place]))
+            if place == len(paths) - 1:
+                next(fresh, None)  # So that it ends, and any progress bar with it.
+            yield found.pop(place)

@@ -7,7 +7,7 @@ from pydantic import model_validator
 
 from compress.errors import CompressError
 from compress.records.base import Document, Record, file_digest
-from compress.records.cuts import Device, Focus, InputFormat, Matching, Precision
+from compress.records.cuts import GREEDY, Decoding, Device, Focus, InputFormat, Matching, Precision
 
 MANIFEST = "manifest.json"
 WEIGHTS = "weights.bin"
@@ -83,6 +83,9 @@ class Manifest(Document):
     focus: Focus | None = None
     matching: Matching = "exact"
     input_format: InputFormat = "picard"
+    names_database: bool = False
+    """Whether answers begin with `db_id |`."""
+    decoding: Decoding = GREEDY
     digests: dict[str, str]
     """Each other file's SHA-256."""
 

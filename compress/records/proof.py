@@ -1,7 +1,7 @@
 """What `compress prune` stores: how the plan was chosen, and how the bundle did."""
 
 from compress.records.base import Document, Record
-from compress.records.cuts import Module
+from compress.records.cuts import GREEDY, Decoding, Module
 from compress.records.scores import Accuracy, Difference, ErrorClass
 from compress.records.timing import Benchmark
 
@@ -79,6 +79,8 @@ class Changed(Record):
 
 class Proof(Document):
     budget: float
+    decoding: Decoding = GREEDY
+    """Of the clean model and the bundle alike."""
     met: bool
     """The held-out difference is inside the budget."""
     proved: bool

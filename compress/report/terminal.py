@@ -1,5 +1,7 @@
 """Short summaries, on standard output."""
 
+from pathlib import Path
+
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
@@ -9,6 +11,7 @@ from compress.records.proof import Proof
 from compress.records.run import Run
 from compress.records.scores import Accuracy, ComponentScores
 from compress.records.timing import Benchmark
+from compress.records.tuning import Tuning
 from compress.report import verdict
 
 _console = Console(highlight=False, markup=False, emoji=False)
@@ -37,6 +40,17 @@ def show_proof(proof: Proof, run: Run) -> None:
     _console.print("\n".join(verdict.sentences(proof)))
     show_benchmark(proof.benchmark)
     print(f"Bundle: {run.bundle}\nPlan: {run.plan}\nReport: {run.report}")
+
+
+def show_tuning(tuning: Tuning, folder: Path) -> None:
+    before, after = tuning.before, tuning.after
+    _console.print(
+        f"\nTrained on {tuning.questions:,} questions, and kept the weights after {tuning.kept:,} "
+        f"of {tuning.scores[-1][0]:,} steps, which did best on the choosing half.\n"
+        f"On {before.questions:,} held-out questions, execution accuracy went from "
+        f"{before.execution:.1f} to {after.execution:.1f}: {tuning.change}."
+    )
+    print(f"Next: compress analyze --model {folder} --data DATA --out RUN")
 
 
 def show_benchmark(benchmark: Benchmark) -> None:

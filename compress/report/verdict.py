@@ -1,5 +1,6 @@
 """The outcome of a run in words and rows, shared by the terminal and the page."""
 
+from compress.records.cuts import GREEDY
 from compress.records.proof import Proof
 from compress.records.scores import Accuracy
 from compress.records.timing import Benchmark
@@ -22,6 +23,8 @@ def sentences(proof: Proof) -> list[str]:
         f"{held.clean.execution:.1f} to {held.pruned.execution:.1f}: {held.change}.",
         f"The bundle answers in {bundle.mean:.1f} ms on average: {', and '.join(leads)}.",
     ]
+    if proof.decoding != GREEDY:
+        lines.append(f"The clean model and the bundle have the same decoding: {proof.decoding}.")
     if proof.too_few_questions and not proof.proved:
         lines.append(
             "This data set is too small to prove the budget: even a bundle that changed no answer "

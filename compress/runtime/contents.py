@@ -37,6 +37,9 @@ class TokenTable:
     def __init__(self, values: np.ndarray, scales: np.ndarray | None) -> None:
         self._values, self._scales = values, scales
 
+    def __len__(self) -> int:
+        return len(self._values)
+
     def rows(self, tokens: Sequence[int]) -> np.ndarray:
         index = np.array(tokens)
         rows = self._values.take(index, axis=0)

@@ -35,6 +35,16 @@ class Drafter:
         self._following, self._clauses = habits.following, frozenset(habits.clauses)
         self._choices, self._lexicon, self._end = habits.choices, lexicon, end
 
+    def opening(self, start: int) -> Tree:
+        """A model that names the database first is sure to, and the habits begin after that."""
+        lead = self._lexicon.lead[: MOST_GUESSES // 2]
+        tree = self.draft([lead[-1] if lead else start], self.begin(), MOST_GUESSES - len(lead))
+        return Tree(
+            [start, *lead, *tree.tokens[1:]],
+            [*range(-1, len(lead)), *(parent + len(lead) for parent in tree.parents[1:])],
+            tree.readings[:1] * len(lead) + tree.readings,
+        )
+
     def begin(self) -> list[Reading]:
         return self._open(1.0, START)
 
@@ -56,7 +66,7 @@ class Drafter:
                 advanced += self._open(weight * child.end, following)
         return advanced
 
-    def draft(self, answer: list[int], readings: list[Reading]) -> Tree:
+    def draft(self, answer: list[int], readings: list[Reading], most: int = MOST_GUESSES) -> Tree:
         """The likeliest ways to go on from `answer`, which `readings` have taken in."""
         tree, (echo, trust) = Tree(answer[-1:], [-1], [readings]), _echo(answer)
         frontier: list[tuple[float, int, int, int]] = []
@@ -76,7 +86,7 @@ class Drafter:
                 if chance * own >= self._least and token != self._end:
                     place = echoed + 1 if token == again else -1
                     heapq.heappush(frontier, (-chance * own, len(tree.tokens) - 1, token, place))
-            if not frontier or len(tree.tokens) == MOST_GUESSES:
+            if not frontier or len(tree.tokens) == most:
                 return tree
             doubt, parent, guess, echoed = heapq.heappop(frontier)
             chance = -doubt

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from threading import Condition
+from typing import NamedTuple
 
 from cachetools import LRUCache, cached
 
@@ -13,13 +14,14 @@ from compress.data.annotations import beside
 from compress.data.database import Version, version
 from compress.data.finishing import finish
 from compress.data.schema import Schema, read_schema
-from compress.data.serialise import Serialiser
+from compress.data.serialise import USUAL_TOKENS, Serialiser
 from compress.data.tokens import MOST_NEW_TOKENS, Vocabulary
 from compress.errors import CompressError
 from compress.records.base import read_text
-from compress.records.cuts import Device, Focus, Matching
+from compress.records.cuts import GREEDY, Device, Focus, Matching
 from compress.records.manifest import HABITS, TOKENIZER, Habits
 from compress.runtime.contents import Contents
+from compress.runtime.decoding import Question, decode
 from compress.runtime.drafts import Drafter
 from compress.runtime.graphs import Graphs
 from compress.runtime.lexicon import Lexicon, SchemaNames
@@ -30,8 +32,6 @@ from compress.runtime.static import StaticGraphs
 from compress.runtime.writer import Greedy
 
 DATABASES_KEPT = 32
-USUAL_TOKENS = 512
-"""The longest input that Spider models are trained on."""
 _MOST_TOKENS_TO_FOCUS = 16_384
 
 Request = tuple[str, Path, Schema | None]
@@ -55,7 +55,9 @@ class Levers:
     focus: bool = True
     limit: int = MOST_NEW_TOKENS
     matching: Matching | None = None
-    """By default, as the bundle was made."""
+    beams: int | None = None
+    constrained: bool | None = None
+    """These three are by default as the bundle was made."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,12 @@ class Database:
     serialiser: Serialiser
     names: SchemaNames
     likeness: Likeness
+
+
+class _Job(NamedTuple):
+    writer: Greedy
+    question: Question
+    left_out: tuple[str, ...]
 
 
 def load_graphs(contents: Contents, threads: int, device: Device) -> Graphs | StaticGraphs:
@@ -85,11 +93,15 @@ class Engine:
     ) -> None:
         self.contents = contents = Contents(bundle)
         self.graphs = load_graphs(contents, threads, device)
-        self.vocabulary = Vocabulary(read_text(bundle / TOKENIZER), contents.manifest.input_format)
+        manifest = contents.manifest
+        self.vocabulary = Vocabulary(
+            read_text(bundle / TOKENIZER), manifest.input_format, manifest.names_database
+        )
         self._habits = Habits.read(bundle / HABITS)
         self._linker = Linker(self._habits, meaning_of(self.vocabulary, contents.embedding.rows))
         self._levers = levers or Levers()
-        self._focus = contents.manifest.focus if self._levers.focus else None
+        self._focus = manifest.focus if self._levers.focus else None
+        self._decoding = manifest.decoding.overridden(self._levers.beams, self._levers.constrained)
         self._databases = cached(LRUCache(DATABASES_KEPT), condition=Condition())(
             self._read_database
         )
@@ -108,9 +120,7 @@ class Engine:
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def _writer(
-        self, question: str, path: Path, schema: Schema | None
-    ) -> tuple[Greedy, tuple[str, ...]]:
+    def _job(self, question: str, path: Path, schema: Schema | None) -> _Job:
         database, levers, ends = self.database(path, schema), self._levers, self.contents
         prompt = database.serialiser.prompt(question)
         links = self._linker.links(database.likeness, prompt)
@@ -127,21 +137,26 @@ class Engine:
         lexicon = Lexicon(self._habits, database.names, prompt, links)
         drafter = Drafter(lexicon, ends.end, self.graphs.least_chance) if levers.drafts else None
         listed = lexicon if levers.shortlist else None
-        return Greedy(prompt, (ends.start, ends.end), levers.limit, drafter, listed), tuple(
-            left_out
-        )
+        writer = Greedy(prompt, (ends.start, ends.end), levers.limit, drafter, listed)
+        return _Job(writer, Question(prompt, path, whole.schema), tuple(left_out))
 
     def _answer_together(self, requests: Sequence[Request]) -> list[Answer]:
-        jobs = [self._writer(*request) for request in requests]
-        self.graphs.write([writer for writer, _ in jobs])
-        return [
-            Answer(
-                finish(own.answer, own.prompt, self.vocabulary),
-                own.answer[-1] != self.contents.end,
-                left_out,
-            )
-            for own, left_out in jobs
-        ]
+        jobs, decoding, answers = [self._job(*own) for own in requests], self._decoding, []
+        writers = [job.writer for job in jobs]
+        ways = (
+            map(self.graphs.branching, writers)
+            if decoding.beams > 1
+            else self.graphs.write(writers)
+        )
+        for (writer, question, left_out), branching in zip(jobs, ways, strict=True):
+            ids = writer.answer
+            if decoding != GREEDY:
+                ids = decode(
+                    decoding, question, self.vocabulary, ids, branching, self._levers.limit
+                )
+            sql = finish(ids, writer.prompt, self.vocabulary)
+            answers.append(Answer(sql, ids[-1] != self.contents.end, left_out))
+        return answers
 
     def database(self, path: Path, schema: Schema | None) -> Database:
         """Read once, and again whenever the file or its annotations have changed."""

@@ -1,6 +1,7 @@
 """A CPU bundle's graphs, loaded and ready to run."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from threading import Lock
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from compress.data.serialise import Prompt
 from compress.records import manifest as files
+from compress.runtime.branches import Branches, Branching
 from compress.runtime.contents import Contents
 from compress.runtime.sessions import Arrays, Session
 from compress.runtime.writer import Writer, distances
@@ -43,12 +45,25 @@ class Graphs:
         store: LRUCache[object, Arrays] = LRUCache(SCHEMA_CACHE_BYTES, _bytes)
         self.cached_schema = cached(store, lock=Lock(), info=True)(self._encode_schema)
 
-    def write(self, writers: Sequence[Writer]) -> None:
-        for writer in writers:
-            decoder = Decoder(self, self.encode(writer.prompt), writer.shortlist())
-            while not writer.done:
-                chosen = decoder.step(writer.tree.tokens, writer.tree.parents)
-                decoder.accept(writer.take(chosen, decoder.unlisted))
+    def write(self, writers: Sequence[Writer]) -> list[Branching]:
+        """Gives, for each, a way to go on from its answer."""
+        return [self._write(writer) for writer in writers]
+
+    def branching(self, writer: Writer) -> Branching:
+        return lambda: nullcontext(Branches(self._decoder(writer)))
+
+    def _decoder(self, writer: Writer) -> "Decoder":
+        return Decoder(self, self.encode(writer.prompt), writer.shortlist())
+
+    def _write(self, writer: Writer) -> Branching:
+        decoder, fed, finals = self._decoder(writer), list[int](), list[np.ndarray]()
+        while not writer.done:
+            tree = writer.tree
+            path = writer.take(decoder.step(tree.tokens, tree.parents), decoder.unlisted)
+            decoder.accept(path)
+            fed += [tree.tokens[node] for node in path]
+            finals.append(decoder.final[path])
+        return lambda: nullcontext(Branches(decoder, fed[1:], np.concatenate(finals)))
 
     def encode(self, prompt: Prompt) -> Arrays:
         """What the decoder attends to."""
@@ -81,28 +96,48 @@ class Graphs:
 
 
 class Decoder:
-    """The key-value cache of one answer."""
+    """The key-value cache of one answer, or a `Cache` of several."""
+
+    room = 1 << 20
 
     def __init__(self, graphs: Graphs, encoded: Arrays, shortlist: Sequence[int] | None) -> None:
-        self._graphs, self._shortlist = graphs, shortlist
+        self._graphs, self._shortlist, contents = graphs, shortlist, graphs.contents
+        self.start, self.front = contents.start, contents.past_length
+        self.placed = not contents.unplaced
         self._inputs = encoded | graphs.first_past
-        self._inputs["shortlist"] = graphs.contents.unembedding.rows(shortlist or [0])
-        self._kept = np.arange(graphs.contents.past_length)
+        self._inputs["shortlist"] = contents.unembedding.rows(shortlist or [0])
+        self._kept = np.arange(self.front)
         self.final = np.empty(0)
         """The last tree's final states."""
 
     def step(self, tokens: list[int], parents: list[int]) -> list[int]:
         """The token that follows each node of the tree."""
-        self._inputs["states"] = self._graphs.contents.embedding.rows(tokens)[None]
-        self._inputs["kept"] = self._kept
-        self._inputs["distances"] = distances(
-            parents, len(self._kept), self._graphs.contents.unplaced
-        )
-        *present, best, self.final = self._graphs.decoder.run(self._inputs)
-        self._inputs.update(zip(self._graphs.first_past, present, strict=True))
+        apart = distances(parents, len(self._kept), self._graphs.contents.unplaced)
+        best = self._run(tokens, apart)
         if self._shortlist is None:
             return self.unlisted(list(range(len(tokens))))
         return [self._shortlist[place] for place in best.tolist()]
+
+    def feed(self, tokens: list[int], kept: list[int], distances: np.ndarray) -> np.ndarray:
+        self._kept = self._kept[kept]
+        self._run(tokens, distances)
+        self.accept(list(range(len(tokens))))
+        return self.final
+
+    def logits(self, finals: np.ndarray, listed: bool) -> tuple[np.ndarray, np.ndarray]:
+        if listed and self._shortlist:
+            return np.array(self._shortlist), np.einsum(
+                "nd,td->nt", finals, self._inputs["shortlist"]
+            )
+        found = self._graphs.logits(finals)
+        return np.arange(found.shape[1]), found
+
+    def _run(self, tokens: list[int], apart: np.ndarray) -> np.ndarray:
+        self._inputs["states"] = self._graphs.contents.embedding.rows(tokens)[None]
+        self._inputs["kept"], self._inputs["distances"] = self._kept, apart
+        *present, best, self.final = self._graphs.decoder.run(self._inputs)
+        self._inputs.update(zip(self._graphs.first_past, present, strict=True))
+        return best
 
     def unlisted(self, nodes: list[int]) -> list[int]:
         """What these nodes of the last tree choose from the whole vocabulary."""

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from functools import cache
 from typing import NamedTuple
 
+from compress.data.cells import words
 from compress.data.schema import Schema
 from compress.data.serialise import Prompt
 from compress.data.tokens import Vocabulary
-from compress.data.values import words
 from compress.records.manifest import Habits
 from compress.runtime.linker import Links, Role
 from compress.runtime.symbols import ROLES, Context, Name, letter
@@ -82,6 +82,7 @@ class Lexicon:
     def __init__(self, habits: Habits, names: SchemaNames, prompt: Prompt, links: Links) -> None:
         self.habits, self.vocabulary, self.odds = habits, names.vocabulary, links.odds
         self._names, self._prompt = names, prompt
+        self.lead = names.vocabulary.lead(prompt.schema.db_id)
         self._tables: list[tuple[int, str, list[float]]] = []
         self._columns: list[tuple[int, int, str, list[float]]] = []
         likely = (links.chances[:, Role.NEEDED] > _UNLIKELY).nonzero()[0]

@@ -3,9 +3,12 @@
 They run on the CPU too, slowly.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cached_property
 from itertools import count, islice
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -14,6 +17,7 @@ from compress.data.serialise import Prompt
 from compress.data.tokens import MOST_NEW_TOKENS
 from compress.records import manifest as files
 from compress.records.cuts import Device
+from compress.runtime.branches import Branches, Branching
 from compress.runtime.contents import Contents
 from compress.runtime.drafts import MOST_GUESSES
 from compress.runtime.sessions import OrtValue, RunOptions, Session
@@ -47,7 +51,7 @@ class StaticGraphs:
     def __init__(self, contents: Contents, threads: int, device: Device) -> None:
         self.contents, self.device = contents, device
         # onnxruntime keeps the graphs that it has captured for each thread apart.
-        self._thread = ThreadPoolExecutor(1)
+        self.thread, self._turn = ThreadPoolExecutor(1), Lock()
         self.sessions = {
             name: Session(contents.folder / name, threads, device)
             for name in (files.ENCODER_GRAPH, files.DECODER_GRAPH)
@@ -55,10 +59,26 @@ class StaticGraphs:
         self._buffers: dict[tuple[str, tuple[int, ...]], OrtValue] = {}
         self._buckets: dict[tuple[int, int], Bucket] = {}
 
-    def write(self, writers: Sequence[Writer]) -> None:
+    def write(self, writers: Sequence[Writer]) -> list[Branching]:
+        """Gives, for each, a way to go on from its answer."""
         short = [own for own in writers if len(own.prompt.ids) <= _LONGEST_BATCHED]
         for group in filter(None, [short, *([own] for own in writers if own not in short)]):
-            self._thread.submit(self._write, group).result()
+            with self._turn:
+                self.thread.submit(self._write, group).result()
+        return [self.branching(writer) for writer in writers]
+
+    def branching(self, writer: Writer) -> Branching:
+        @contextmanager
+        def opened() -> Iterator[Branches]:
+            with self._turn:
+                yield Branches(_Row(self, writer.prompt, writer.shortlist()))
+
+        return opened
+
+    @cached_property
+    def unembedding(self) -> np.ndarray:
+        """On the host, for beam search."""
+        return self.contents.unembedding.rows(range(len(self.contents.unembedding)))
 
     def bucket(self, prompts: Sequence[Prompt]) -> "Bucket":
         batch = next(size for size in _BATCHES if size >= len(prompts))
@@ -87,6 +107,29 @@ class StaticGraphs:
             chosen = bucket.step()
             for row, writer in live.items():
                 bucket.accept(row, writer.take(chosen[row]))
+
+
+class _Row:
+    """A `Cache`."""
+
+    def __init__(
+        self, graphs: StaticGraphs, prompt: Prompt, shortlist: Sequence[int] | None
+    ) -> None:
+        self._graphs, self._shortlist, contents = graphs, shortlist, graphs.contents
+        self.start, self.front = contents.start, contents.past_length
+        self.placed = not contents.unplaced
+        self.room = cache_size(self.front) - self.front - MOST_GUESSES
+        self._rows = contents.unembedding.rows(shortlist or [0])
+        self._bucket = graphs.thread.submit(graphs.bucket, [prompt]).result()
+        graphs.thread.submit(self._bucket.encode, [prompt]).result()
+
+    def feed(self, tokens: list[int], kept: list[int], distances: np.ndarray) -> np.ndarray:
+        return self._graphs.thread.submit(self._bucket.feed, tokens, kept, distances).result()
+
+    def logits(self, finals: np.ndarray, listed: bool) -> tuple[np.ndarray, np.ndarray]:
+        if listed and self._shortlist:
+            return np.array(self._shortlist), finals @ self._rows.T
+        return np.arange(len(self._graphs.unembedding)), finals @ self._graphs.unembedding.T
 
 
 class Bucket:
@@ -135,7 +178,20 @@ class Bucket:
         self._run(self._encoder, "input", "sections")
 
     def place(self, row: int, tokens: list[int], parents: list[int]) -> None:
-        """Puts a tree into the next step. Its keys go where those of wrong guesses were."""
+        """Puts a tree into the next step."""
+        apart = distances(parents, len(self._kept[row]), self._contents.unplaced)
+        self._place(row, tokens, apart)
+
+    def feed(self, tokens: list[int], kept: list[int], apart: np.ndarray) -> np.ndarray:
+        """A step of the first row alone, whose final states come back from the device."""
+        self._kept[0] = [self._kept[0][place] for place in kept]
+        self._place(0, tokens, apart)
+        self.step()
+        self.accept(0, list(range(len(tokens))))
+        return self.buffers["final"].numpy()[: len(tokens)].astype(np.float32)
+
+    def _place(self, row: int, tokens: list[int], apart: np.ndarray) -> None:
+        """The tokens' keys go where those of wrong guesses were."""
         kept = self._kept[row]
         taken = set(kept)
         free = list(islice((slot for slot in count() if slot not in taken), MOST_GUESSES))
@@ -144,8 +200,7 @@ class Bucket:
         every = self._host["distances"][row]
         every[:] = UNSEEN
         every[len(tokens) :, free[0]] = 0
-        seen = distances(parents, len(kept), self._contents.unplaced).clip(max=self._reach)
-        every[: len(tokens), kept + free[: len(tokens)]] = seen
+        every[: len(tokens), kept + free[: len(tokens)]] = apart.clip(max=self._reach)
 
     def step(self) -> list[list[int]]:
         """For each row, the token that follows each node. Only these come back from the device."""

@@ -9,10 +9,11 @@ from typing import cast, get_args
 
 import psutil
 
+from compress.data.serialise import USUAL_TOKENS
 from compress.data.tokens import MOST_NEW_TOKENS
 from compress.errors import CompressError, CompressWarning
-from compress.records.cuts import Device, Matching
-from compress.runtime.engine import USUAL_TOKENS, Answer, Engine, Levers
+from compress.records.cuts import MOST_BEAMS, Device, Matching
+from compress.runtime.engine import Answer, Engine, Levers
 
 AnyPath = str | os.PathLike[str]
 
@@ -35,11 +36,18 @@ class Translator:
         device: str = "cpu",
         threads: int | None = None,
         values: str | None = None,
+        beams: int | None = None,
+        constrained: bool | None = None,
     ) -> None:
-        """`values` is "exact", "fuzzy" or "none", and by default as the bundle was made."""
+        """`values` is "exact", "fuzzy" or "none". It, `beams` and `constrained` are by default as
+        the bundle was made."""
+        if beams not in (None, *range(1, MOST_BEAMS + 1)):
+            raise CompressError(f"beams must be from 1 to {MOST_BEAMS}, not {beams!r}.")
         if values not in (None, *get_args(Matching)):
             raise CompressError(f"values must be 'exact', 'fuzzy' or 'none', not {values!r}.")
-        self._levers = Levers(matching=cast(Matching | None, values))
+        self._levers = Levers(
+            matching=cast(Matching | None, values), beams=beams, constrained=constrained
+        )
         if device not in get_args(Device):
             raise CompressError(f"device must be 'cpu' or 'cuda', not {device!r}.")
         if threads is not None and threads < 1:

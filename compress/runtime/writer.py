@@ -56,7 +56,7 @@ class Greedy:
         self.prompt, (start, self._end), self._limit = prompt, ends, limit
         self._drafter, self._lexicon, self._quote = drafter, lexicon, ""
         self.answer: list[int] = []
-        self.tree = drafter.draft([start], drafter.begin()) if drafter else Tree([start], [-1], [])
+        self.tree = drafter.opening(start) if drafter else Tree([start], [-1], [])
 
     @property
     def done(self) -> bool:
@@ -94,11 +94,9 @@ class Greedy:
         holds there: "French" in a question may be 'France' in the answer."""
         if not self._lexicon:
             return [], ""
-        nodes, quote, quotes = [], self._quote, self._lexicon.vocabulary.quotes
+        nodes, quote = [], self._quote
         for node in path:
             if quote:
                 nodes.append(node)
-            for mark in quotes(chosen[node]):
-                if quote in ("", mark):
-                    quote = "" if quote else mark
+            quote = self._lexicon.vocabulary.open_quote(quote, chosen[node])
         return nodes, quote

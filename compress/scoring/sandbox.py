@@ -1,8 +1,10 @@
 """Running SQL that a model wrote: read-only, and limited in time, work, rows and size."""
 
+import re
 import sqlite3
 import time
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +21,7 @@ _MOST_RESULT_BYTES = 256 << 20
 _MOST_HEAP_BYTES = 1 << 30
 _STEPS_PER_CHECK = 1000
 _STOPPED = (sqlite3.SQLITE_INTERRUPT, sqlite3.SQLITE_AUTH)
+_QUERY = re.compile(r"(\s|--.*\n|/\*(?s:.*?)\*/)*+(select|with|values)\b", re.IGNORECASE)
 _READING = frozenset(
     (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
 )
@@ -97,6 +100,24 @@ def run_query(
             raise QueryError("The query failed: it selects nothing.")
         columns = tuple(name for name, *_ in cursor.description)
     return Rows(columns, rows[:most_rows], len(rows) > most_rows, guard.steps)
+
+
+@contextmanager
+def compiler(database: Path) -> Iterator[Callable[[str], str | None]]:
+    """Gives why SQLite refuses a query, if it does. Nothing is run, so no cell is read."""
+
+    def fault(sql: str) -> str | None:
+        if not _QUERY.match(sql):
+            return 'near "": it is no query'
+        try:
+            connection.execute(f"EXPLAIN {sql}").close()
+        except (sqlite3.Error, UnicodeError) as error:
+            return str(error)
+        return None
+
+    with closing(connect(database)) as connection:
+        connection.set_authorizer(_Guard(SECONDS, None).authorise)
+        yield fault
 
 
 def _fetch(cursor: sqlite3.Cursor, count: int) -> list[Row]:

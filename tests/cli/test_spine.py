@@ -9,7 +9,7 @@ from peft import PrefixTuningConfig, get_peft_model
 from transformers import T5ForConditionalGeneration
 
 from compress import Translator
-from compress.cli.analyze import analyze
+from compress.cli.main import app
 from compress.cli.prune import MISSED
 from compress.model import lab
 from compress.pruning import ladder, proof, search
@@ -40,7 +40,8 @@ def data(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def analyzed(data):
-    analyze(data.parent / "run", data=data, limit=4)
+    arguments = ["--out", data.parent / "run", "--data", data, "--limit", 4]
+    app(["analyze", *map(str, arguments)], standalone_mode=False)
     return Run(data.parent / "run")
 
 
@@ -76,18 +77,18 @@ def test_analyze_covers_every_path_layer_and_head(analyzed):
 
 def test_an_interrupted_analysis_keeps_and_resumes_its_work(data, tmp_path, monkeypatch, compress):
     arguments = ("analyze", "--data", data, "--out", tmp_path, "--limit", 4, "--studies", "fusion")
-    generate, calls = lab.generate, []
+    generate, calls = lab.generate_under, []
 
-    def interrupted(*given):
-        calls.append(given)
-        if len(calls) == 3:
+    def interrupted(model, conditions, prompts):
+        calls.append(len(conditions))
+        if len(calls) == 2:
             raise KeyboardInterrupt
-        return generate(*given)
+        return generate(model, conditions, prompts)
 
-    monkeypatch.setattr(lab, "generate", interrupted)
+    monkeypatch.setattr(lab, "generate_under", interrupted)
     assert compress(*arguments)[0] == 130
     assert compress(*arguments)[0] == 0
-    assert len(calls) == 4 + 1
+    assert calls == [1, 3, 3]
 
 
 def test_other_settings_never_reuse_results(run, data, compress):

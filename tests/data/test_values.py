@@ -1,15 +1,19 @@
 import json
+import shutil
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 
+from compress.data import cells, values
 from compress.data import database as opening
-from compress.data import values
 from compress.data.dataset import load_split
 from compress.data.finishing import finish
 from compress.data.schema import read_schema
 from compress.data.serialise import Serialiser, serialise
-from compress.errors import CompressError
+from compress.errors import CompressError, CompressWarning
 from compress.scoring.sandbox import run_query
 from tests import tiny
 from tests.data.test_serialise import database
@@ -101,10 +105,42 @@ def test_without_values_no_cell_is_read_and_with_them_only_once(trips, monkeypat
         connection.set_authorizer(lambda action, table, *_: read.append(table) or sqlite3.SQLITE_OK)
         return connection
 
-    monkeypatch.setattr(values, "connect", watched)
+    monkeypatch.setattr(cells, "connect", watched)
     assert not prompt(trips, "From Lisbon", "none").values
     assert "trip" not in read
     serialiser = Serialiser(read_schema(trips), trips, tiny.vocabulary())
     trips.unlink()
     assert "trip" in read
     assert serialiser.prompt("From Lisbon").values
+
+
+@pytest.mark.parametrize("matching", ["exact", "fuzzy"])
+def test_a_stored_index_matches_as_a_scan_does_and_spares_it(
+    tmp_path, monkeypatch, compress, matching
+):
+    database = Path(shutil.copy(tiny.FERRIES / "ferries.sqlite", tmp_path))
+    database.chmod(0o640)
+    schema = read_schema(database)
+    questions = [e.question for e in load_split(tiny.FERRIES, "all")] + ["From Stavnager"]
+    scanned = list(map(values.ValueIndex(schema, database, matching).match, questions))
+    status, printed = compress("index", "--db", database)
+    assert (status, Path(printed.strip()).stat().st_mode) == (0, database.stat().st_mode)
+    monkeypatch.delattr(cells, "_scan")
+    with ThreadPoolExecutor(2) as pool:
+        assert (
+            list(pool.map(values.ValueIndex(schema, database, matching).match, questions))
+            == scanned
+        )
+    assert bool(scanned[-1]) == (matching == "fuzzy")
+
+
+def test_a_stored_index_is_never_stale_and_replaces_nothing_else(trips):
+    path = cells.store(trips)
+    with closing(sqlite3.connect(trips)) as connection, connection:
+        connection.execute("UPDATE trip SET origin = 'Faro'")
+    with pytest.warns(CompressWarning, match="out of date"):
+        assert prompt(trips, "From Faro").values == {(0, 0): ("Faro",)}
+    shutil.copy(trips, path)
+    with pytest.raises(CompressError, match="no index of ours"):
+        cells.store(trips)
+    assert path.read_bytes() == trips.read_bytes()

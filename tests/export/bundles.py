@@ -31,7 +31,7 @@ def graphs_of(model, folder, precision="fp32", target="cpu", device="cpu"):
         Origin(model="", fingerprint=""),
     )
     no_tokenizer, folder = (
-        SimpleNamespace(definition="{}", input_format="picard"),
+        SimpleNamespace(definition="{}", input_format="picard", names_database=False),
         Path(folder) / "bundle",
     )
     export(model, plan, origin, no_tokenizer, Habits(), CALIBRATION, folder)

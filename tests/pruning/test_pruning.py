@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from compress.model import forward
 from compress.model.batches import fed
 from compress.model.masks import mask
-from compress.pruning import distillation, healed, sensitivity, training
+from compress.pruning import distillation, healed, sensitivity, training, tunable
 from compress.pruning.ranking import merged
 from compress.pruning.refit import refit
 from compress.pruning.search import fits, trend
@@ -64,20 +64,20 @@ def test_merging_and_saving_a_plan_change_nothing(tmp_path_factory, cuts):
     assert error(mask(MODEL, Plan.read(path).cuts)) == pytest.approx(error(mask(MODEL, cuts)))
 
 
-LOSS = partial(distillation.loss, teacher=MODEL, common=torch.arange(4))
+LOSS = partial(distillation.loss, MODEL, torch.arange(4))
 
 
-def train(checkpoint, batches=lambda seed: [batch(seed % 4)], seconds=2):
-    return training.train(
-        prune(MODEL, CUTS), lambda m, b: LOSS(m, batch=b), batches, seconds, checkpoint, ""
-    )
+def train(checkpoint, batches, length=2, judge=None):
+    weights, schedule = tunable.Whole(prune(MODEL, CUTS)), training.Schedule(length, "", checkpoint)
+    training.train(weights, LOSS, lambda n: [(own, True) for own in batches(n)], schedule, judge)
+    return tunable.trained(weights)
 
 
 @pytest.mark.parametrize("bf16", [False, True])
 def test_healing_lowers_its_loss_and_its_weights_are_kept(tmp_path, monkeypatch, bf16):
     monkeypatch.setattr(training, "has_bf16", lambda: bf16)
     trained = train(tmp_path / "checkpoint", lambda seed: [batch(0)])
-    assert LOSS(trained, batch=batch(0)) < LOSS(prune(MODEL, CUTS), batch=batch(0))
+    assert LOSS(trained, (batch(0), True)) < LOSS(prune(MODEL, CUTS), (batch(0), True))
     healed.save(trained, tmp_path, "name", seconds=2)
     assert error(prune(healed.load(MODEL, tmp_path, "name"), CUTS)) == error(trained)
 
@@ -94,8 +94,21 @@ def test_healing_resumes_from_its_checkpoint(tmp_path, monkeypatch):
 
     for _ in range(2):
         with pytest.raises(KeyboardInterrupt):
-            train(tmp_path / "checkpoint", interrupted, seconds=600)
+            train(tmp_path / "checkpoint", interrupted, length=600)
     assert seeds == [0, 1, 2, 3, 3]
+
+
+@pytest.mark.parametrize("best", [0, 2])
+def test_the_weights_that_were_judged_best_are_kept(best):
+    seen = []
+
+    def judge(model):
+        seen.append(error(model))
+        return len(seen) - 1 == best
+
+    kept = train(None, lambda seed: [batch(seed)], training.Batches(16), judge)
+    assert len(set(seen)) == 9
+    assert error(kept) == seen[best]
 
 
 def trial(divergence, points, spread=2.0):

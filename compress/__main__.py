@@ -1,0 +1,5 @@
+"""`python -m compress`, which is how `accelerate launch` starts it."""
+
+from compress.cli.main import main
+
+main()

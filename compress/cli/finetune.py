@@ -1,0 +1,50 @@
+"""`compress finetune`"""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Context, Option
+
+from compress import DEMO_DATA, DEMO_MODEL
+from compress.cli.options import Data, Device, Fuzzy, InputFormat, Model, NoValues, matching
+from compress.errors import CompressError
+
+
+def finetune(
+    context: Context,
+    out: Annotated[Path, Option(help="The tuned model's folder. Unfinished training resumes.")],
+    model: Model = DEMO_MODEL,
+    data: Data = DEMO_DATA,
+    method: Annotated[Literal["lora", "full", "prefix"], Option(help="What is trained.")] = "lora",
+    minutes: Annotated[
+        float | None, Option(help="Of training.", show_default="as long as 9 epochs take")
+    ] = None,
+    align: Annotated[
+        bool, Option("--align", help="First learn from the tables' rows which column holds what.")
+    ] = False,
+    rate: Annotated[
+        float | None, Option(help="The learning rate.", show_default="by method and data")
+    ] = None,
+    no_values: NoValues = False,
+    fuzzy: Fuzzy = False,
+    input_format: InputFormat = None,
+    device: Device = "cpu",
+) -> None:
+    """Teach a T5 your questions, from a plain model or from a Spider one."""
+    if minutes is not None and not 0 < minutes <= 1e5:
+        raise CompressError(f"--minutes must be above 0 and at most 100,000, not {minutes}.")
+    if rate is not None and not 0 < rate <= 1:
+        raise CompressError(f"--rate must be above 0 and at most 1, not {rate}.")
+    if align and no_values:
+        raise CompressError("--align reads the tables' cells, which --no-values forbids.")
+
+    from compress.model.checkpoint import load
+    from compress.model.crew import joined
+    from compress.pruning import finetuning
+    from compress.records.tuning import Recipe
+    from compress.report import terminal
+
+    values = matching(no_values, fuzzy) or "exact"
+    recipe = Recipe(method=method, minutes=minutes, rate=rate, align=align, matching=values)
+    context.with_resource(joined(device))
+    terminal.show_tuning(finetuning.finetune(load(model, input_format), data, out, recipe), out)

@@ -1,0 +1,30 @@
+"""Beam search, with the results of transformers' `generate(num_beams=…)` under its defaults."""
+
+import numpy as np
+
+from compress.runtime.branches import Beginning, Branches
+
+
+def beam_search(branches: Branches, width: int, end: int, limit: int) -> list[Beginning]:
+    """Whole answers, by falling mean log-probability."""
+    beams: list[Beginning] = [()]
+    totals, finished = np.zeros(1, np.float32), list[tuple[float, Beginning]]()
+    for length in range(1, limit + 1):
+        tokens, logits = branches.logits(beams, listed=False)
+        logits = logits - logits.max(1, keepdims=True)
+        scores = (logits + (totals - np.log(np.exp(logits).sum(1)))[:, None]).ravel()
+        # Twice the width, since each beam may end here.
+        best = np.argpartition(-scores, 2 * width)[: 2 * width]
+        going_on = []
+        for rank, place in enumerate(best[np.argsort(-scores[best])].tolist()):
+            answer = (*beams[place // len(tokens)], int(tokens[place % len(tokens)]))
+            if answer[-1] != end and length < limit:
+                going_on.append((place, answer))
+            elif rank < width:
+                finished.append((scores[place] / length, answer))
+        finished = sorted(finished, reverse=True)[:width]
+        beams = [answer for _, answer in going_on[:width]]
+        totals = scores[[place for place, _ in going_on[:width]]]
+        if not beams or (len(finished) == width and totals[0] / length <= finished[-1][0]):
+            break
+    return [answer for _, answer in finished]
