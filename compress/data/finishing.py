@@ -13,7 +13,7 @@ from compress.data.schema import Schema
 from compress.data.serialise import Prompt
 from compress.data.tokens import Vocabulary
 
-_DATABASE = re.compile(r"^[^|'\"(]{0,80}? \| (?=\(?\s*(select|with)\b)", re.IGNORECASE)
+DATABASE_FIRST = re.compile(r"^[^|'\"(]{0,80}? \| (?=\(?\s*(select|with)\b)", re.IGNORECASE)
 _STRING = re.compile(r"""(?<!\w)(?P<open>['"“‘])(?P<text>.*?)(?:(?P=open)|[”’])(?=[\s),;]|$)""")
 _BEFORE_NAME = r"(?:\b(?:select|distinct|from|join|where|on|and|or|not|by|having) |[(.,=<>] ?)"
 _ALIKE = 0.75
@@ -21,7 +21,7 @@ _MOST_WORDS = 6
 
 
 def finish(ids: list[int], prompt: Prompt, vocabulary: Vocabulary) -> str:
-    sql = _DATABASE.sub("", vocabulary.decode(ids))
+    sql = DATABASE_FIRST.sub("", vocabulary.decode(ids))
     cells = [cell for shown in prompt.values.values() for cell in shown]
     awkward = awkward_names(prompt.schema, vocabulary)
     if not awkward and not re.search("['\"“‘]", sql):

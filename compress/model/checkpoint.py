@@ -16,6 +16,7 @@ from transformers.modeling_utils import load_state_dict
 from transformers.models.t5.modeling_t5 import T5Attention
 from transformers.utils import cached_file
 
+from compress.data.finishing import DATABASE_FIRST
 from compress.data.schema import Schema, Table
 from compress.data.serialise import Serialiser
 from compress.data.tokens import Vocabulary
@@ -27,6 +28,7 @@ from compress.records.base import read_json
 from compress.records.cuts import InputFormat, Module, Shape
 from compress.records.tuning import TUNING, Tuning
 
+_FIRST_TOKENS = 12
 _LINEARS = ("q", "k", "v", "o", "wi", "wi_0", "wi_1", "wo")
 
 
@@ -80,7 +82,7 @@ def load(name: str, input_format: InputFormat | None = None) -> Checkpoint:
             f"and its model only {original.config.vocab_size:,}."
         )
     model = model.to(device.current())
-    vocabulary.names_database = _names_database(model, vocabulary)
+    vocabulary.names_database = weights.names_database or _names_database(model, vocabulary)
     plain = not weights.adapted and not model.shape.prefixed
     return Checkpoint(name, model, vocabulary, original, tokenizer, weights.pretrained, plain)
 
@@ -89,8 +91,8 @@ def _names_database(model: T5, vocabulary: Vocabulary) -> bool:
     """No config says so, so the model is asked."""
     schema = Schema("shop", (Table("product", ("name", "price")),))
     prompt = Serialiser(schema, None, vocabulary).prompt("How many products are there?")
-    lead = vocabulary.encode(f"{schema.db_id} |")
-    return dict(generate(model, [prompt], len(lead)))[0] == lead
+    first = vocabulary.decode(dict(generate(model, [prompt], _FIRST_TOKENS))[0])
+    return bool(DATABASE_FIRST.match(first))
 
 
 def _find(name: str, *files: str) -> str | None:
@@ -107,6 +109,7 @@ class _Weights:
     prefixed: Callable[[T5], T5] = lambda model: model
     input_format: InputFormat = "picard"
     adapted: bool = False
+    names_database: bool = False
 
 
 def _load_weights(name: str) -> _Weights:
@@ -114,7 +117,12 @@ def _load_weights(name: str) -> _Weights:
     if not (notes := _find(name, TUNING)):
         return weights
     tuning = Tuning.read(Path(notes))
-    return replace(weights, pretrained=tuning.pretrained, input_format=tuning.input_format)
+    return replace(
+        weights,
+        pretrained=tuning.pretrained,
+        input_format=tuning.input_format,
+        names_database=tuning.names_database,
+    )
 
 
 def _load_files(name: str) -> _Weights:

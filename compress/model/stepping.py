@@ -9,6 +9,7 @@ from compress.model import forward
 from compress.model.batches import Tokens
 from compress.model.forward import Keys
 from compress.model.t5 import T5, Sublayer
+from compress.runtime.branches import Scores
 from compress.runtime.writer import UNSEEN
 
 
@@ -40,6 +41,6 @@ class Stepper:
         every, states = forward.decoder_keys(keys, self._cross), model.embedding[new.ids]
         return forward.run(model, model.decoder.sublayers, states, new, every).cpu().numpy()
 
-    def logits(self, finals: np.ndarray, listed: bool) -> tuple[np.ndarray, np.ndarray]:
+    def logits(self, finals: np.ndarray, listed: bool) -> Scores:
         found = forward.logits(self._model, torch.as_tensor(finals)).cpu().numpy()
-        return np.arange(found.shape[1]), found
+        return range(found.shape[1]), found

@@ -122,6 +122,7 @@ def _tune(
         start=checkpoint.name,
         pretrained=checkpoint.pretrained or checkpoint.name,
         input_format=lab.vocabulary.input_format,
+        names_database=lab.vocabulary.names_database,
         fingerprints=fingerprints,
         questions=len(examples),
         scores=scores,

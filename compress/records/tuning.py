@@ -24,6 +24,7 @@ class Tuning(Document):
     start: str
     pretrained: str | None
     input_format: InputFormat
+    names_database: bool
     fingerprints: tuple[str, ...]
     """Of the starting model, and of the training and the dev questions."""
     questions: int

@@ -17,7 +17,7 @@ def beam_search(branches: Branches, width: int, end: int, limit: int) -> list[Be
         best = np.argpartition(-scores, 2 * width)[: 2 * width]
         going_on = []
         for rank, place in enumerate(best[np.argsort(-scores[best])].tolist()):
-            answer = (*beams[place // len(tokens)], int(tokens[place % len(tokens)]))
+            answer = (*beams[place // len(tokens)], tokens[place % len(tokens)])
             if answer[-1] != end and length < limit:
                 going_on.append((place, answer))
             elif rank < width:

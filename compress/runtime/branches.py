@@ -11,6 +11,8 @@ from compress.runtime.writer import UNPLACED, UNSEEN
 
 Beginning = tuple[int, ...]
 """An answer's first tokens."""
+Scores = tuple[Sequence[int], np.ndarray]
+"""Tokens, and each state's logits for them."""
 
 
 class Cache(Protocol):
@@ -25,8 +27,8 @@ class Cache(Protocol):
     def feed(self, tokens: list[int], kept: list[int], distances: np.ndarray) -> np.ndarray:
         """Keeps those entries, adds the tokens', and gives the tokens' final states."""
 
-    def logits(self, finals: np.ndarray, listed: bool) -> tuple[np.ndarray, np.ndarray]:
-        """Tokens, and each state's logits for them. `listed` lets a shortlist do."""
+    def logits(self, finals: np.ndarray, listed: bool) -> Scores:
+        """`listed` lets a shortlist do."""
 
 
 class Branches:
@@ -41,10 +43,11 @@ class Branches:
     def __contains__(self, beginning: Beginning) -> bool:
         return beginning in self._finals
 
-    def logits(self, wanted: Sequence[Beginning], listed: bool) -> tuple[np.ndarray, np.ndarray]:
+    def logits(self, wanted: Sequence[Beginning], listed: bool) -> Scores:
         """Of the token that follows each."""
-        self.feed([own for own in wanted if own not in self._finals])
-        return self._cache.logits(np.stack([self._finals[own] for own in wanted]), listed)
+        if missing := [own for own in wanted if own not in self._finals]:
+            self.feed(missing)
+        return self._cache.logits(np.array([self._finals[own] for own in wanted]), listed)
 
     def feed(self, ends: Sequence[Beginning]) -> None:
         needed, front = set[Beginning](), self._cache.front

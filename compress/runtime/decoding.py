@@ -12,6 +12,7 @@ from compress.data.tokens import MOST_NEW_TOKENS, Vocabulary
 from compress.records.cuts import Decoding
 from compress.runtime.beams import beam_search
 from compress.runtime.branches import Branching
+from compress.runtime.drafts import Drafter
 from compress.runtime.guard import Guard
 from compress.runtime.repair import Repair
 from compress.scoring.sandbox import compiler
@@ -32,6 +33,7 @@ def decode(
     greedy: list[int],
     branching: Branching,
     limit: int = MOST_NEW_TOKENS,
+    drafter: Drafter | None = None,
 ) -> list[int]:
     """Beam search needs no `greedy` answer. Where SQLite accepts none, the model's own stays."""
     prompt, end = question.prompt, vocabulary.end
@@ -46,4 +48,6 @@ def decode(
             if answer[-1] == end and not fault(finish(answer, prompt, vocabulary)):
                 return answer
         guard = Guard(fault, question.schema, prompt, vocabulary, answers[0])
-        return list(Repair(branches(), guard, vocabulary, answers[0], limit).search() or answers[0])
+        return list(
+            Repair(branches(), guard, vocabulary, answers[0], limit, drafter).search() or answers[0]
+        )

@@ -68,7 +68,7 @@ class Drafter:
 
     def draft(self, answer: list[int], readings: list[Reading], most: int = MOST_GUESSES) -> Tree:
         """The likeliest ways to go on from `answer`, which `readings` have taken in."""
-        tree, (echo, trust) = Tree(answer[-1:], [-1], [readings]), _echo(answer)
+        tree, (before, trust) = Tree(answer[-1:], [-1], [readings]), echo(answer)
         frontier: list[tuple[float, int, int, int]] = []
         chance, echoed = 1.0, 0
         while True:
@@ -76,7 +76,7 @@ class Drafter:
             for weight, _, _, trie in tree.readings[-1]:
                 for token, share in trie.likely:
                     chances[token] = chances.get(token, 0.0) + weight * share
-            again = echo[echoed % len(echo)] if echo and echoed >= 0 else None
+            again = before[echoed % len(before)] if before and echoed >= 0 else None
             if again is not None:
                 # Where the habits expect something else, the repetition has most likely ended.
                 own = trust if trust > _SURE or not chances or again in chances else 0
@@ -116,7 +116,7 @@ class Drafter:
         ]
 
 
-def _echo(answer: list[int]) -> tuple[list[int], float]:
+def echo(answer: list[int]) -> tuple[list[int], float]:
     """What followed the answer's last tokens when they came before, and how far to trust it."""
     text = "".join(map(letter, answer))
     for length, trust in _ECHOES:

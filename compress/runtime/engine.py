@@ -152,7 +152,13 @@ class Engine:
             ids = writer.answer
             if decoding != GREEDY:
                 ids = decode(
-                    decoding, question, self.vocabulary, ids, branching, self._levers.limit
+                    decoding,
+                    question,
+                    self.vocabulary,
+                    ids,
+                    branching,
+                    self._levers.limit,
+                    writer.drafter,
                 )
             sql = finish(ids, writer.prompt, self.vocabulary)
             answers.append(Answer(sql, ids[-1] != self.contents.end, left_out))

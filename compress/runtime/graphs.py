@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from compress.data.serialise import Prompt
 from compress.records import manifest as files
-from compress.runtime.branches import Branches, Branching
+from compress.runtime.branches import Branches, Branching, Scores
 from compress.runtime.contents import Contents
 from compress.runtime.sessions import Arrays, Session
 from compress.runtime.writer import Writer, distances
@@ -124,13 +124,11 @@ class Decoder:
         self.accept(list(range(len(tokens))))
         return self.final
 
-    def logits(self, finals: np.ndarray, listed: bool) -> tuple[np.ndarray, np.ndarray]:
+    def logits(self, finals: np.ndarray, listed: bool) -> Scores:
         if listed and self._shortlist:
-            return np.array(self._shortlist), np.einsum(
-                "nd,td->nt", finals, self._inputs["shortlist"]
-            )
+            return self._shortlist, finals @ self._inputs["shortlist"].T
         found = self._graphs.logits(finals)
-        return np.arange(found.shape[1]), found
+        return range(found.shape[1]), found
 
     def _run(self, tokens: list[int], apart: np.ndarray) -> np.ndarray:
         self._inputs["states"] = self._graphs.contents.embedding.rows(tokens)[None]

@@ -9,7 +9,7 @@ import sqlite3
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from functools import cache, lru_cache
+from functools import cache, lru_cache, reduce
 from typing import NamedTuple
 
 from compress.data.finishing import awkward_names, finish
@@ -45,7 +45,7 @@ class Objection(NamedTuple):
 
 
 class _Words:
-    def __init__(self, words: Iterator[str] | Sequence[str]) -> None:
+    def __init__(self, words: Sequence[str]) -> None:
         self._sorted = sorted(words)
 
     def has(self, word: str, whole: bool) -> bool:
@@ -92,30 +92,28 @@ class Guard:
             code = re.sub(rf"(?<!\w){re.escape(name)}(?!\w)", _blank, code)
         piece = vocabulary.piece(ids[-1])
         yield from self._lexing(code + " " * (piece == "▁"))
-        if piece.startswith(("▁", " ")) and len(ids) > 1:
+        if piece.startswith(("▁", " ")) and not reduce(vocabulary.open_quote, ids[:-1], ""):
             yield from self._parsing(finish(ids[:-1], self._prompt, vocabulary))
 
     def _lexing(self, code: str) -> Iterator[Objection]:
         """Each word is known, and each alias's table has the columns that it is asked for."""
         names, scope = self._names, _scope(code)
-        defined = _Words([*self._defined, *_defined(code)])
         bound = {alias: table for table, alias in _BOUND.findall(code, scope.start)}
-        for match in _NAME.finditer(code, scope.start):
+        matches = list(_NAME.finditer(code, scope.start))
+        # The earlier words have passed, unless an alias of theirs has just got its table.
+        binds = any(own[2] in bound and own[3] is None for own in matches[-2:])
+        for match in matches if binds else matches[-2:]:
             before, word, member = match.groups()
-            whole = match.end() < len(code)
-            if any(match.start() in inner for inner in scope.inner):
+            whole, name = match.end() < len(code), word if member is None else member
+            if before in ("as", "with") or any(match.start() in inner for inner in scope.inner):
                 continue
-            if member is not None:
-                table = names.by_table.get(bound.get(word) or word)
-                known = not member or (table or names.columns).has(member, whole)
-                known = known or (not table and defined.has(member, whole))
-            elif before in ("as", "with") or defined.has(word, whole):
-                known = True
-            elif before:
-                known = names.tables.has(word, whole)
-            else:
-                known = names.every.has(word, whole) or bool(_ALIAS.fullmatch(word))
-            if not known:
+            table = None if member is None else names.by_table.get(bound.get(word) or word)
+            usual = names.columns if member is not None else names.tables if before else names.every
+            if (table or usual).has(name, whole) or (
+                usual is names.every and _ALIAS.fullmatch(name)
+            ):
+                continue
+            if table or not _Words([*self._defined, *_defined(code)]).has(name, whole):
                 yield Objection(match.start(2), code[match.start(2) : match.end()])
 
     def _parsing(self, sql: str) -> Iterator[Objection]:

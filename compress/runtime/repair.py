@@ -13,9 +13,10 @@ import numpy as np
 
 from compress.data.tokens import Vocabulary
 from compress.runtime.branches import Beginning, Branches
+from compress.runtime.drafts import Drafter, Reading, echo
 from compress.runtime.guard import Guard, Objection
 
-_MOST_TOKENS = 120
+_MOST_TOKENS = 80
 """That the walks may write in all, beyond the refused answer."""
 _RIVALS = 4
 _MOST_REGRET = 14.0
@@ -23,7 +24,7 @@ _DOUBT = 10.0
 """The regret of overruling the guard."""
 _BLAMELESS = 3.0
 """Added where a token has no clear part in what the guard objected to."""
-_DRAFTED = 10
+_DRAFTED = 8
 
 Start = tuple[float, Beginning, frozenset[int | str]]
 """Its regret, its tokens, and the doubts that it overrules."""
@@ -37,9 +38,11 @@ class Repair:
         vocabulary: Vocabulary,
         failed: Beginning,
         limit: int,
+        drafter: Drafter | None,
     ) -> None:
         self._branches, self._guard, self._vocabulary = branches, guard, vocabulary
-        self._failed, self._limit = failed, limit
+        self._failed, self._limit, self._drafter = failed, limit, drafter
+        self._readings: dict[Beginning, list[Reading]] = {}
         self._lead = vocabulary.lead_length(failed)
         self._choices: dict[Beginning, list[tuple[int, float]]] = {}
         self._starts: list[Start] = [(0.0, failed[: self._lead], frozenset())]
@@ -84,29 +87,36 @@ class Repair:
         """The likeliest tokens, each with its regret."""
         if answer not in self._choices:
             if answer not in self._branches:
-                guess = self._draft(answer)
-                self._branches.feed([answer + guess[:length] for length in range(len(guess) + 1)])
+                self._branches.feed([own for own in self._draft(answer) if len(own) < self._limit])
             # No shortlist holds inside a string, and no other letter there would mend the query.
             inside = bool(reduce(self._vocabulary.open_quote, answer, ""))
             tokens, (logits,) = self._branches.logits([answer], listed=not inside)
             best = [logits.argmax()] if inside else np.argpartition(-logits, _RIVALS)[:_RIVALS]
-            ranked = sorted(zip(logits[best].tolist(), tokens[best].tolist(), strict=True))[::-1]
+            ranked = sorted([(float(logits[place]), tokens[place]) for place in best], reverse=True)
             self._choices[answer] = [(token, ranked[0][0] - logit) for logit, token in ranked]
         return self._choices[answer]
 
-    def _draft(self, answer: Beginning) -> Beginning:
-        """What the refused answer wrote after the same last tokens."""
-        failed = self._failed
+    def _draft(self, answer: Beginning) -> list[Beginning]:
+        """It, and guesses at how it goes on, which is often as the refused answer did."""
+        written = [*self._failed, *answer]
+        if self._drafter is None:
+            again = echo(written)[0][:_DRAFTED]
+            return [(*answer, *again[:length]) for length in range(len(again) + 1)]
+        tree, nodes = (
+            self._drafter.draft(written, self._read(self._drafter, answer), _DRAFTED),
+            [answer],
+        )
+        for token, parent in zip(tree.tokens[1:], tree.parents[1:], strict=True):
+            nodes.append((*nodes[parent], token))
+        self._readings.update(zip(nodes, tree.readings, strict=True))
+        return nodes
 
-        def likeness(end: int) -> tuple[int, int]:
-            pairs = zip(reversed(answer), reversed(failed[:end]), strict=False)
-            same = next((n for n, (a, b) in enumerate(pairs) if a != b), min(end, len(answer)))
-            return same, -abs(end - len(answer))
-
-        ends = [end for end in range(1, len(failed)) if failed[end - 1 : end] == answer[-1:]]
-        end = max(ends, key=likeness, default=len(answer))
-        length = _DRAFTED if ends or not answer else 3
-        return failed[end:-1][: min(length, self._limit - len(answer) - 1)]
+    def _read(self, drafter: Drafter, answer: Beginning) -> list[Reading]:
+        if len(answer) <= self._lead:
+            return drafter.begin()
+        if answer not in self._readings:
+            self._readings[answer] = drafter.advance(self._read(drafter, answer[:-1]), answer[-1])
+        return self._readings[answer]
 
     def _blamed(self, answer: Beginning, objection: Objection) -> Iterator[int]:
         """The tokens of the words at fault, of the tables, and around the place of the

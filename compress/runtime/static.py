@@ -17,7 +17,7 @@ from compress.data.serialise import Prompt
 from compress.data.tokens import MOST_NEW_TOKENS
 from compress.records import manifest as files
 from compress.records.cuts import Device
-from compress.runtime.branches import Branches, Branching
+from compress.runtime.branches import Branches, Branching, Scores
 from compress.runtime.contents import Contents
 from compress.runtime.drafts import MOST_GUESSES
 from compress.runtime.sessions import OrtValue, RunOptions, Session
@@ -126,10 +126,10 @@ class _Row:
     def feed(self, tokens: list[int], kept: list[int], distances: np.ndarray) -> np.ndarray:
         return self._graphs.thread.submit(self._bucket.feed, tokens, kept, distances).result()
 
-    def logits(self, finals: np.ndarray, listed: bool) -> tuple[np.ndarray, np.ndarray]:
+    def logits(self, finals: np.ndarray, listed: bool) -> Scores:
         if listed and self._shortlist:
-            return np.array(self._shortlist), finals @ self._rows.T
-        return np.arange(len(self._graphs.unembedding)), finals @ self._graphs.unembedding.T
+            return self._shortlist, finals @ self._rows.T
+        return range(len(self._graphs.unembedding)), finals @ self._graphs.unembedding.T
 
 
 class Bucket:

@@ -54,7 +54,7 @@ class Greedy:
     ) -> None:
         """`ends` are the first token and the last. A `lexicon` shortlists the others."""
         self.prompt, (start, self._end), self._limit = prompt, ends, limit
-        self._drafter, self._lexicon, self._quote = drafter, lexicon, ""
+        self.drafter, self._lexicon, self._quote = drafter, lexicon, ""
         self.answer: list[int] = []
         self.tree = drafter.opening(start) if drafter else Tree([start], [-1], [])
 
@@ -82,9 +82,9 @@ class Greedy:
         self._quote = quote
         self.answer += [chosen[node] for node in path]
         del self.answer[self._limit :]
-        if self._drafter and not self.done:
-            readings = self._drafter.advance(tree.readings[path[-1]], self.answer[-1])
-            self.tree = self._drafter.draft(self.answer, readings)
+        if self.drafter and not self.done:
+            readings = self.drafter.advance(tree.readings[path[-1]], self.answer[-1])
+            self.tree = self.drafter.draft(self.answer, readings)
         else:
             self.tree = Tree(self.answer[-1:], [-1], [])
         return path

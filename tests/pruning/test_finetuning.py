@@ -164,7 +164,7 @@ def test_bad_input_is_named(data, tmp_path, compress):
 def test_from_a_users_questions_to_a_bundle_of_a_model_that_names_its_database(
     demo, data, tmp_path, compress, monkeypatch
 ):
-    """Tuning also teaches it the `db_id |` of PICARD's checkpoints, which is then found out."""
+    """Tuning also teaches it the `db_id |` of PICARD's checkpoints."""
     naming = Vocabulary(demo.vocabulary.definition, names_database=True)
     monkeypatch.setattr(finetuning, "_LEAST_INPUTS", 200)
     monkeypatch.setattr(finetuning, "_TOKENS", 1000)
@@ -172,6 +172,10 @@ def test_from_a_users_questions_to_a_bundle_of_a_model_that_names_its_database(
     recipe = finetuning.Recipe(rate=6e-3)
     tuning = finetuning.finetune(replace(demo, vocabulary=naming), data, model, recipe)
     assert (tuning.before.execution, tuning.after.execution >= 50) == (0, True)
+
+    bare = shutil.copytree(model, tmp_path / "bare", ignore=shutil.ignore_patterns("finetune.json"))
+    assert load(str(bare)).vocabulary.names_database
+    assert not demo.vocabulary.names_database
 
     with pytest.warns(CompressWarning, match="too few"):
         status, _ = compress(
