@@ -23,7 +23,7 @@ def finetune(
         bool, Option("--align", help="First learn from the tables' rows which column holds what.")
     ] = False,
     rate: Annotated[
-        float | None, Option(help="The learning rate.", show_default="by method and data")
+        float | None, Option(help="The learning rate.", show_default="by method")
     ] = None,
     no_values: NoValues = False,
     fuzzy: Fuzzy = False,

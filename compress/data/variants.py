@@ -8,6 +8,7 @@ import random
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from compress.data.example import Example
@@ -70,19 +71,25 @@ class Variants:
                     for table, own in show(example, values, chance).items()
                 ]
                 shown = dict(chance.sample(kept, len(kept)))
-                yield self._vary(example, *narrowed(example.schema, values, shown), chance)
+                schema, values = narrowed(example.schema, values, shown)
+                new, values = self.vary(replace(example, schema=schema), values, chance)
+                prompt = Serialiser(new.schema, None, self._vocabulary).prompt(new.question, values)
+                yield prompt, target(new.query, new.schema, self._vocabulary).ids
 
-    def _vary(
-        self, example: Example, schema: Schema, values: Matches, chance: random.Random
-    ) -> tuple[Prompt, list[int]]:
-        query = model_style(example.query)
+    def vary(
+        self, example: Example, values: Matches, chance: random.Random, rename: bool = True
+    ) -> tuple[Example, Matches]:
+        """Its values and numbers change, and with `rename` its schema's names too."""
+        query, schema = model_style(example.query), example.schema
         swaps: dict[str, str] = {}
         asked = {word.removesuffix("s") for word in _WORD.findall(example.question.lower())}
         names = [name for table in schema.tables for name in (table.name, *table.columns)]
         cells = [cell for shown in values.values() for cell in shown]
         cells += re.findall(r"['\"](.*?)['\"]", query)
+        named = {word.removesuffix("s") for word in _WORD.findall(" ".join(names).lower())}
         for word in dict.fromkeys(_WORD.findall(" ".join(names + cells).lower())):
-            stem = word.removesuffix("s")
+            if (stem := word.removesuffix("s")) in named and not rename:
+                continue
             # "Oldest" leads to `age` by its meaning, which another word would not have.
             implied = stem in query.lower() and stem not in asked
             if word not in _FIXED and not implied and chance.random() < _RENAMED and self._words:
@@ -96,7 +103,7 @@ class Variants:
             for number in _NUMBER.findall(example.question)
             if number in query
         }
-        joiner = "" if chance.random() < _RUN_TOGETHER else "_"
+        joiner = "" if chance.random() < _RUN_TOGETHER and rename else "_"
 
         def swap(match: re.Match[str]) -> str:
             word = match[0]
@@ -112,5 +119,4 @@ class Variants:
         varied = [Table(vary(own.name), tuple(map(vary, own.columns))) for own in schema.tables]
         schema = Schema(vary(schema.db_id), tuple(varied))
         shown = {place: tuple(map(vary, own)) for place, own in values.items()}
-        prompt = Serialiser(schema, None, self._vocabulary).prompt(vary(example.question), shown)
-        return prompt, target(vary(query), schema, self._vocabulary).ids
+        return Example(vary(example.question), vary(query), schema, example.database), shown

@@ -31,13 +31,11 @@ from compress.scoring.scorer import summarise
 
 _METHODS: dict[Method, tuple[Callable[[T5, Sequence[int]], Tunable], float]] = {
     "lora": (LowRank, 6e-3),
-    "full": (Whole, 6e-3),
+    "full": (Whole, 4e-3),
     "prefix": (Prefix, 1e-1),
 }
 """With each one's rate."""
-_EPOCHS, _LEAST_INPUTS = 9, 1200
-_FEW_QUESTIONS = 1000
-"""Fewer get smaller batches, and a third of the rate."""
+_EPOCHS, _LEAST_INPUTS = 9, 1000
 _TOKENS, _RIVALS = 2400, 16
 _ALIGNING = 0.25
 """Its share of the whole length."""
@@ -85,7 +83,6 @@ def _tune(
     before = lab.score(questions, lab.answers((), questions))
     lessons = Lessons(examples, lab.vocabulary, recipe.matching)
     kind, rate = _METHODS[recipe.method]
-    few = len(examples) < _FEW_QUESTIONS
     with torch.random.fork_rng():
         torch.manual_seed(0)
         weights = kind(lab.model, tokens)
@@ -97,7 +94,7 @@ def _tune(
         judge: Callable[[T5], float] | None = None,
     ) -> list[tuple[int, float]]:
         def batches(number: int) -> list[Batch]:
-            return forced(pairs(number), lab.model.start, _TOKENS // (1 + few))
+            return forced(pairs(number), lab.model.start, _TOKENS // (4 if lessons.few else 1))
 
         if recipe.minutes:
             length = max(round(60 * recipe.minutes * share), 1)
@@ -105,7 +102,7 @@ def _tune(
             inputs = max(_EPOCHS * len(examples), _LEAST_INPUTS) * share / labelled
             length = Batches(len(batches(0)) * inputs / ROUND)
         path = lab.journal.path((title, recipe, fingerprints), ".checkpoint")
-        schedule = Schedule(length, title, path, recipe.rate or rate / (1 + 2 * few), fall=0.7)
+        schedule = Schedule(length, title, path, recipe.rate or rate, fall=0.7)
         return train(weights, _loss, batches, schedule, judge).scores
 
     labelled = 1 - _ALIGNING * recipe.align

@@ -15,14 +15,16 @@ from compress.data.serialise import USUAL_TOKENS, Prompt, Serialiser
 from compress.data.terms import target
 from compress.data.tokens import Vocabulary
 from compress.data.values import Matches, training_matches
+from compress.data.variants import Variants
 from compress.errors import CompressError
 from compress.records.cuts import Matching
 
 ROUND = 240
 """Inputs, which are sorted by length into batches."""
 _SHORT_TOKENS, _SHORTENED = 176, 0.85
-"""Where there are many databases, time goes further on short inputs, so most lose unused tables."""
-_MANY_DATABASES = 20
+"""Time goes further on short inputs, so most lose unused tables."""
+_FEW_QUESTIONS = 1000
+"""Fewer are varied, or the model would learn their values by heart and forget how to copy."""
 _MOST_ROWS, _MOST_CELLS, _MOST_CHARACTERS = 500, 4, 40
 _MOST_SCHEMA_TOKENS = 1 << 20
 _SPELLABLE = re.compile(r"[\w.,:/@&()+-]+( [\w.,:/@&()+-]+)*", re.ASCII)
@@ -37,6 +39,8 @@ class Lessons:
     ) -> None:
         self.examples, self._vocabulary = examples, vocabulary
         self._values = training_matches(examples, matching)
+        self._variants = Variants(examples, self._values, vocabulary)
+        self.few = len(examples) < _FEW_QUESTIONS
         self._schemas = {example.database: example.schema for example in examples}
         self._serialiser = lru_cache(1024)(
             lambda schema: Serialiser(schema, None, vocabulary, most=_MOST_SCHEMA_TOKENS)
@@ -52,10 +56,10 @@ class Lessons:
         chance, pairs = random.Random(number), []
         for count in range(number * ROUND, (number + 1) * ROUND):
             epoch, place = divmod(count, len(self.examples))
-            own = self.examples[index := self._order(epoch)[place]]
-            pairs.append(
-                self._pair(own.question, own.query, own.schema, self._values[index], chance)
-            )
+            own, values = self.examples[index := self._order(epoch)[place]], self._values[index]
+            if self.few:
+                own, values = self._variants.vary(own, values, chance, rename=False)
+            pairs.append(self._pair(own.question, own.query, own.schema, values, chance))
         return pairs
 
     def alignments(self, number: int) -> list[Pair]:
@@ -83,8 +87,8 @@ class Lessons:
     ) -> Pair:
         serialiser = self._serialiser(schema)
         prompt = serialiser.prompt(question, values)
-        short = len(self._schemas) >= _MANY_DATABASES and chance.random() < _SHORTENED
-        if len(prompt.ids) > (room := _SHORT_TOKENS if short else USUAL_TOKENS):
+        short = chance.randrange(_SHORT_TOKENS) if self.few else _SHORT_TOKENS
+        if len(prompt.ids) > (room := short if chance.random() < _SHORTENED else USUAL_TOKENS):
             every = {t: range(len(table.columns)) for t, table in enumerate(schema.tables)}
             used = {
                 t: own for t, own in every.items() if schema.name(t, -1).lower() in query.lower()

@@ -16,7 +16,7 @@ from compress.data.tokens import Vocabulary, model_style
 from compress.model import saving
 from compress.model.checkpoint import load
 from compress.model.signs import with_signs
-from compress.pruning import finetuning, training
+from compress.pruning import finetuning, lessons, training
 from compress.pruning.lessons import Lessons
 from compress.pruning.tunable import LowRank, Prefix, Whole, trained
 from compress.records.analysis import Analysis
@@ -25,7 +25,7 @@ from compress.records.manifest import Manifest
 from compress.records.proof import Proof
 from compress.records.tuning import Tuning
 from compress.runtime.engine import Engine
-from compress.scoring.sandbox import run_query
+from compress.scoring.sandbox import compiler, run_query
 from tests import tiny
 from tests.export.bundles import torch_logits
 from tests.model.test_checkpoint import assert_same_logits
@@ -96,12 +96,25 @@ def test_sql_as_people_type_it_becomes_what_t5_can_write():
     assert written.replace(" ", "") == "selectafromtwherea<3andb<='--x'"
 
 
-def test_an_epoch_has_each_question_once():
+def test_an_epoch_has_each_question_once(monkeypatch):
+    monkeypatch.setattr(lessons, "_FEW_QUESTIONS", 0)
     pairs = Lessons(TRAINING, tiny.vocabulary(), "exact").questions(0)[: len(TRAINING)]
     assert sorted(prompt.question for prompt, _ in pairs) == sorted(e.question for e in TRAINING)
 
 
-def test_long_inputs_lose_only_unused_tables(spider_dir):
+def test_few_questions_get_other_values_in_the_same_schema():
+    vocabulary, schema = tiny.vocabulary(), TRAINING[0].schema
+    pairs = Lessons(TRAINING, vocabulary, "exact").questions(0)
+    new = [pair for pair in pairs if pair[0].question not in {e.question for e in TRAINING}]
+    assert len(new) > 40
+    with compiler(TRAINING[0].database) as fault:
+        for prompt, ids in new:
+            assert set(prompt.schema.tables) <= set(schema.tables)
+            assert not fault(vocabulary.decode(ids))
+
+
+def test_long_inputs_lose_only_unused_tables(spider_dir, monkeypatch):
+    monkeypatch.setattr(lessons, "_FEW_QUESTIONS", 0)
     vocabulary, examples = tiny.vocabulary(), load_split(spider_dir, "train")[::40]
     asked = {example.question: example for example in examples}
     pairs = Lessons(examples, vocabulary, "none").questions(0)
@@ -167,9 +180,8 @@ def test_from_a_users_questions_to_a_bundle_of_a_model_that_names_its_database(
     """Tuning also teaches it the `db_id |` of PICARD's checkpoints."""
     naming = Vocabulary(demo.vocabulary.definition, names_database=True)
     monkeypatch.setattr(finetuning, "_LEAST_INPUTS", 200)
-    monkeypatch.setattr(finetuning, "_TOKENS", 1000)
     model, run = tmp_path / "model", tmp_path / "run"
-    recipe = finetuning.Recipe(rate=6e-3)
+    recipe = finetuning.Recipe()
     tuning = finetuning.finetune(replace(demo, vocabulary=naming), data, model, recipe)
     assert (tuning.before.execution, tuning.after.execution >= 50) == (0, True)
 
