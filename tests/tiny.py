@@ -13,7 +13,7 @@ from compress.data.schema import Schema
 from compress.data.serialise import Prompt
 from compress.data.tokens import Vocabulary
 from compress.model import prefixes
-from compress.model.checkpoint import convert
+from compress.model.conversion import convert
 from compress.records.cuts import Cut
 
 DEMO = Path(compress.__file__).parent / "demo"

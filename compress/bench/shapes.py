@@ -7,7 +7,8 @@ from transformers import T5Config, T5ForConditionalGeneration
 
 from compress.bench.process import Entrant
 from compress.model import device
-from compress.model.checkpoint import Checkpoint, convert
+from compress.model.checkpoint import Checkpoint
+from compress.model.conversion import convert
 
 SHAPES = {
     "t5-small": {"d_model": 512, "d_ff": 2048, "num_layers": 6, "num_heads": 8},

@@ -21,7 +21,8 @@ from compress.data.values import Matches
 _WORD = re.compile(r"[A-Za-z]{3,}")
 _FIXED = frozenset(
     "select distinct from join where and not like between group having order asc desc limit union "  # noqa: SIM905
-    "intersect except count sum avg min max name number date year type code the for".split()
+    "intersect except count sum avg min max name number date year type code the for with case when "
+    "then else end null left cast round lower upper length substr trim replace".split()
 )
 _NUMBER = re.compile(r"(?<![\w.])\d{2,}(?![\w]|\.\d)")
 _RENAMED = 0.3

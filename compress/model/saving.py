@@ -9,7 +9,8 @@ import safetensors.torch
 import torch
 
 from compress.model import prefixes
-from compress.model.checkpoint import Checkpoint, linears
+from compress.model.checkpoint import Checkpoint
+from compress.model.conversion import linears
 from compress.model.t5 import T5
 
 CONFIGS = ("config.json", "adapter_config.json")

@@ -2,7 +2,7 @@ import torch
 
 from compress.model import forward
 from compress.model.batches import fed
-from compress.pruning.finetuning import _loss
+from compress.pruning.teaching import _loss
 from compress.pruning.tunable import LowRank
 from tests import tiny
 

@@ -16,14 +16,14 @@ from compress.data.tokens import Vocabulary, model_style
 from compress.model import saving
 from compress.model.checkpoint import load
 from compress.model.signs import with_signs
-from compress.pruning import finetuning, lessons, training
+from compress.pruning import finetuning, lessons, teaching, training
 from compress.pruning.lessons import Lessons
 from compress.pruning.tunable import LowRank, Prefix, Whole, trained
 from compress.records.analysis import Analysis
 from compress.records.cuts import Decoding
 from compress.records.manifest import Manifest
 from compress.records.proof import Proof
-from compress.records.tuning import Tuning
+from compress.records.tuning import Recipe, Tuning
 from compress.runtime.engine import Engine
 from compress.scoring.sandbox import compiler, run_query
 from tests import tiny
@@ -138,9 +138,9 @@ def test_an_alignment_is_true_of_a_row_and_its_input_does_not_give_it_away():
 def test_each_method_learns_from_a_plain_model_and_resumes(
     method, data, tmp_path, compress, monkeypatch
 ):
-    monkeypatch.setattr(finetuning, "_LEAST_INPUTS", 0)
+    monkeypatch.setattr(teaching, "_LEAST_INPUTS", 0)
     monkeypatch.setattr(training, "_CHECKPOINT_SECONDS", 0)
-    out, loss, losses = tmp_path / "out", finetuning._loss, []
+    out, loss, losses = tmp_path / "out", teaching._loss, []
     arguments = ("finetune", "--model", plain("1.0", tmp_path), "--data", data, "--out", out)
     arguments += ("--method", method, "--input-format", "unifiedskg")
 
@@ -150,7 +150,7 @@ def test_each_method_learns_from_a_plain_model_and_resumes(
             raise KeyboardInterrupt
         return losses[-1]
 
-    monkeypatch.setattr(finetuning, "_loss", interrupted)
+    monkeypatch.setattr(teaching, "_loss", interrupted)
     assert compress(*arguments)[0] == 130
     status, printed = compress(*arguments)
     steps = Tuning.read(out / "finetune.json").scores[-1][0]
@@ -179,9 +179,9 @@ def test_from_a_users_questions_to_a_bundle_of_a_model_that_names_its_database(
 ):
     """Tuning also teaches it the `db_id |` of PICARD's checkpoints."""
     naming = Vocabulary(demo.vocabulary.definition, names_database=True)
-    monkeypatch.setattr(finetuning, "_LEAST_INPUTS", 200)
+    monkeypatch.setattr(teaching, "_LEAST_INPUTS", 200)
     model, run = tmp_path / "model", tmp_path / "run"
-    recipe = finetuning.Recipe()
+    recipe = Recipe()
     tuning = finetuning.finetune(replace(demo, vocabulary=naming), data, model, recipe)
     assert (tuning.before.execution, tuning.after.execution >= 50) == (0, True)
 
