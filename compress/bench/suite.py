@@ -19,14 +19,14 @@ from compress.export.bundle import export
 from compress.model.batches import forced
 from compress.model.checkpoint import Checkpoint, load
 from compress.progress import track
-from compress.records.cuts import Device, Plan
+from compress.records.cuts import Decoding, Device, Plan
 from compress.records.manifest import HABITS, Habits, Manifest
 from compress.records.timing import Benchmark
 from compress.runtime.contents import Contents
 from compress.runtime.engine import load_graphs
 from compress.scoring.scorer import Scorer
 
-_RANGE_QUESTIONS = 32
+_RANGE_QUESTIONS, _BEAMS = 32, 4
 _SLOW_QUESTIONS = 40
 """For the systems that are several times slower than the best peer."""
 
@@ -38,6 +38,8 @@ class Settings:
     limit: int
     peers: Path
     levers: bool
+    decodings: bool
+    """Time the other decodings in place of the peers."""
     threads: int
     device: Device
     shape: str | None
@@ -77,6 +79,7 @@ def benchmark(
             *(entrants.bundle(f"{path.resolve().parent.name}/{path.name}", path) for path in also),
         ]
         levers = _levers(bundle, clean) if settings.levers else []
+        levers += _decodings(bundle, clean) if settings.decodings else []
         peers, not_run = _peers(checkpoint, race, settings, Path(scratch) / "model")
         if settings.shape:
             ours = [shapes.forced(entrants.bundle(entrants.CLEAN_BUNDLE, clean, drafts=False))]
@@ -113,6 +116,8 @@ def benchmark(
 def _peers(
     checkpoint: Checkpoint, race: Race, settings: Settings, folder: Path
 ) -> tuple[list[Entrant], dict[str, str]]:
+    if settings.decodings:
+        return [], {}
     if not_run := entrants.without_prefixes(checkpoint):
         return [], not_run
     plain = entrants.transformers(checkpoint, folder, settings.device)
@@ -157,8 +162,6 @@ def _export_clean(
 
 
 def _levers(bundle: Path, clean: Path) -> list[Entrant]:
-    constrained = Manifest.of(bundle).decoding.constrained
-    other = "unconstrained" if constrained else "constrained"
     return [
         entrants.bundle("clean, lean graph alone", clean, shortlist=False, drafts=False),
         entrants.bundle("clean, shortlist alone", clean, drafts=False),
@@ -166,6 +169,14 @@ def _levers(bundle: Path, clean: Path) -> list[Entrant]:
         entrants.bundle("pruning alone", bundle, shortlist=False, drafts=False),
         entrants.bundle("bundle without the focus", bundle, focus=False),
         entrants.bundle("bundle without the shortlist", bundle, shortlist=False),
-        entrants.bundle(f"clean, {other}", clean, constrained=not constrained),
-        entrants.bundle(f"bundle, {other}", bundle, constrained=not constrained),
+    ]
+
+
+def _decodings(bundle: Path, clean: Path) -> list[Entrant]:
+    every = [Decoding(beams=n, constrained=own) for n in (1, _BEAMS) for own in (False, True)]
+    return [
+        entrants.bundle(f"{name}, {own}", folder, **dict(own))
+        for name, folder, some in (("bundle", bundle, every), ("clean", clean, every[:2]))
+        for own in some
+        if own != Manifest.of(bundle).decoding
     ]

@@ -27,6 +27,9 @@ def bench(
     levers: Annotated[
         bool, Option("--levers", help="Also time the shortlist and the drafts, off and on.")
     ] = False,
+    decodings: Annotated[
+        bool, Option("--decodings", help="Time the other decodings, in place of the peers.")
+    ] = False,
     shape: Annotated[
         Literal["t5-small", "t5-base", "t5-large"] | None,
         Option(help="Time random weights of this shape, in place of the bundle's."),
@@ -44,7 +47,7 @@ def bench(
 
     use(device)
     settings = Settings(
-        data, split, limit, peers, levers, threads or default_threads(), device, shape
+        data, split, limit, peers, levers, decodings, threads or default_threads(), device, shape
     )
     result = benchmark(bundle, also or [], model, settings)
     if as_json:

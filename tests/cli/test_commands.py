@@ -47,6 +47,13 @@ def test_bench_names_the_peers_that_cannot_run(compress, bundle):
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="CUDA works here")
+def test_bench_times_the_other_decodings(compress, bundle):
+    status, printed = compress("bench", bundle, "--limit", 1, "--decodings", "--json")
+    names = {system["name"] for system in json.loads(printed)["systems"]}
+    assert (status, len(names)) == (0, 6)
+    assert {"clean, greedy, constrained", "bundle, 4 beams"} < names
+
+
 @pytest.mark.parametrize("command", [("analyze", "--out", "new"), ("evaluate",), ("bench", ".")])
 def test_cuda_that_is_not_usable_is_named(compress, command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

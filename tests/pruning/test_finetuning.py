@@ -180,6 +180,7 @@ def test_from_a_users_questions_to_a_bundle_of_a_model_that_names_its_database(
     """Tuning also teaches it the `db_id |` of PICARD's checkpoints."""
     naming = Vocabulary(demo.vocabulary.definition, names_database=True)
     monkeypatch.setattr(teaching, "_LEAST_INPUTS", 200)
+    monkeypatch.setattr(teaching, "_TOKENS", 1200)
     model, run = tmp_path / "model", tmp_path / "run"
     recipe = Recipe()
     tuning = finetuning.finetune(replace(demo, vocabulary=naming), data, model, recipe)

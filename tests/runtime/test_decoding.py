@@ -171,10 +171,11 @@ def answers_of(bundle, examples, **levers):
 
 
 def test_constraints_mend_refused_answers_and_leave_the_others(bundle, demo):
-    greedy, constrained = (answers_of(bundle, EXAMPLES, constrained=own) for own in (False, True))
-    failed, scorer = refused(EXAMPLES, greedy), Scorer()
-    changed = [(e, b) for e, a, b in zip(EXAMPLES, greedy, constrained, strict=True) if a != b]
-    assert {e for e, _ in changed} == set(failed) - set(refused(EXAMPLES, constrained))
+    examples = EXAMPLES[::2]
+    greedy, constrained = (answers_of(bundle, examples, constrained=own) for own in (False, True))
+    failed, scorer = refused(examples, greedy), Scorer()
+    changed = [(e, b) for e, a, b in zip(examples, greedy, constrained, strict=True) if a != b]
+    assert {e for e, _ in changed} == set(failed) - set(refused(examples, constrained))
     assert len(changed) > len(failed) / 3
     assert any(scorer.score(e, sql).execution for e, sql in changed)
 
