@@ -61,7 +61,7 @@ def test_no_gold_query_of_ours_meets_an_objection():
 def test_every_gold_query_of_spider_that_sqlite_takes_is_accepted(spider_dir):
     examples = {e.group: e for e in load_split(spider_dir, "all") if e.database.exists()}
     valid = [(e.query, found) for e, fault, found in objections(examples.values()) if not fault]
-    assert len(valid) >= len(examples) - 3
+    assert len(valid) >= len(examples) - 2
     assert [query for query, found in valid if any(own.final for own in found)] == []
     assert sum(bool(found) for _, found in valid) < 0.005 * len(valid)
 

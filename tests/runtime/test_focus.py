@@ -9,7 +9,7 @@ from compress.data.serialise import Serialiser, serialise
 from compress.data.terms import target
 from compress.errors import CompressError
 from compress.records.cuts import Focus
-from compress.runtime.drafts import _echo
+from compress.runtime.drafts import echo
 from compress.runtime.engine import Engine
 from compress.runtime.likeness import Likeness
 from compress.runtime.linker import Links, Role
@@ -74,5 +74,5 @@ def test_a_focused_bundle_answers_on_a_schema_that_the_model_could_not_read(expo
 
 
 def test_a_repeating_answer_is_its_own_draft():
-    assert _echo([7, 1, 2, 3, 4, 5, 1, 2, 3])[0] == [4, 5, 1, 2, 3]
-    assert _echo([1, 2, 3, 4]) == ([], 0.0)
+    assert echo([7, 1, 2, 3, 4, 5, 1, 2, 3])[0] == [4, 5, 1, 2, 3]
+    assert echo([1, 2, 3, 4]) == ([], 0.0)
