@@ -17,7 +17,7 @@ demo: install ## analyze and prune the built-in model and data, into runs/demo
 	$(BIN)/compress prune runs/demo || [ $$? -eq 3 ]
 
 test: install ## run the tests; those on Spider need SPIDER_DIR
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 lint: install ## ruff, mypy and the import layers
 	$(BIN)/ruff check .

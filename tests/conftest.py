@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import settings
 
 from compress.cli.main import main
@@ -16,6 +17,12 @@ from tests import tiny
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# Each of xdist's workers keeps to one core. Threads that wait for a busy one waste it.
+if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
+    cores = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, [cores[int(worker.removeprefix("gw")) % len(cores)]])
+    torch.set_num_threads(1)
 
 
 @pytest.fixture(scope="session")
