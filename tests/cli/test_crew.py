@@ -4,12 +4,20 @@ import os
 import socket
 import subprocess
 import sys
+from functools import partial
 
 import pytest
+import torch
 
+from compress.model.batches import fed
+from compress.model.crew import joined
+from compress.pruning import distillation
+from compress.pruning.training import Batches, Schedule, train
+from compress.pruning.tunable import Whole
 from compress.records.analysis import Analysis
-from compress.records.tuning import Tuning
 from tests import tiny
+
+LOSS = partial(distillation.loss, tiny.model("1.0"), torch.arange(tiny.TOKENS))
 
 
 def launch(*arguments):
@@ -42,23 +50,29 @@ def test_two_processes_give_the_analysis_of_one(tmp_path, compress):
         assert own.whole.confidence == pytest.approx(other.whole.confidence, abs=2e-4)
 
 
-def test_two_processes_share_the_training(tmp_path):
-    model = tiny.saved("1.0", tmp_path)
-    done = launch(
-        "-m",
-        "compress",
-        "finetune",
-        "--model",
-        model,
-        "--data",
-        tiny.FERRIES,
-        "--out",
-        tmp_path / "out",
-        "--minutes",
-        0.05,
-        "--rate",
-        0.1,
-    )
+def heal(loss, group, length):
+    """The healing loss on a tiny model. Each round has two batches, which `group` arranges."""
+    weights = Whole(tiny.model("1.0"))
+    lessons = [(fed([tiny.prompt(20, 5, seed)], [[5, seed + 2, 1]], 0), True) for seed in range(8)]
+    schedule = Schedule(Batches(length), "", rate=0.05)
+    train(weights, loss, lambda number: group(lessons[2 * number : 2 * number + 2]), schedule)
+    return weights.leaves
+
+
+def test_two_processes_train_as_one_does_on_both_batches(tmp_path):
+    done = launch("-m", "tests.cli.test_crew", tmp_path / "leaves")
     assert done.returncode == 0, done.stderr
-    scores = Tuning.read(tmp_path / "out" / "finetune.json").scores
-    assert scores[-1][1] > scores[0][1]
+    alone = heal(
+        lambda model, both: sum(LOSS(model, own) for own in both) / 2, lambda two: [two], 4
+    )
+    together, start = torch.load(tmp_path / "leaves"), Whole(tiny.model("1.0")).leaves
+    assert 20 * distance(together, alone) < distance(start, alone)
+
+
+def distance(first, second):
+    return sum((one - other).norm() for one, other in zip(first, second, strict=True))
+
+
+if __name__ == "__main__":
+    with joined("cpu"):
+        torch.save(heal(LOSS, list, 8), sys.argv[1])
