@@ -1,10 +1,13 @@
 PYTHON ?= python3
+# optimum-onnx 0.1's exporter fails on Python 3.14.
+PEERS_PYTHON ?= 3.13
 VENV ?= .venv
 PEERS ?= .venv-peers
 GPU ?= .venv-gpu
 RUN ?= runs/spider
 ALSO ?= $(RUN)/earlier/1/bundle
 BIN := $(VENV)/bin
+UV := .venv-uv/bin/uv
 
 .PHONY: help demo test lint bench test-gpu install
 
@@ -42,30 +45,26 @@ test-gpu: $(GPU)/.installed ## the GPU's tests, then its benchmark on the built-
 
 install: $(VENV)/.installed ## install compress into .venv
 
-# On Linux the default torch brings gigabytes of CUDA. Take a CPU build if pip's own sources have
-# one, and otherwise let uv pick the build that suits this machine.
-define environment
-	$(PYTHON) -m venv $(1)
-	$(1)/bin/pip -qq install --no-compile uv
-	$(1)/bin/pip -qq install --no-compile --no-deps 'torch==2.13.0+cpu' 2>/dev/null \
-		|| $(1)/bin/uv pip install -q -p $(1) --torch-backend=auto torch
-endef
+# Any Python 3 will do for uv, which then finds or fetches the one in .python-version.
+$(UV):
+	$(PYTHON) -m venv .venv-uv
+	.venv-uv/bin/pip -qq install uv
 
-$(VENV)/.installed: pyproject.toml
-	$(call environment,$(VENV))
-	$(BIN)/uv pip install -q -p $(VENV) -e '.[cpu,torch,dev]'
+$(VENV)/.installed: pyproject.toml .python-version | $(UV)
+	$(UV) venv -q --clear $(VENV)
+	$(UV) pip install -q -p $(VENV) -e '.[cpu,torch,dev]'
 	@# Compiles what `compress ask` imports, which would otherwise take half its start-up.
 	PYTHONDONTWRITEBYTECODE= $(BIN)/python -c 'import compress.cli.main, compress.runtime.translator'
 	@touch $@
 
 # onnxruntime-gpu cannot share an environment with onnxruntime.
-$(GPU)/.installed: pyproject.toml
-	$(PYTHON) -m venv $(GPU)
-	$(GPU)/bin/pip -qq install -e '.[gpu,torch,dev]' ctranslate2
+$(GPU)/.installed: pyproject.toml .python-version | $(UV)
+	$(UV) venv -q --clear $(GPU)
+	$(UV) pip install -q -p $(GPU) -e '.[gpu,torch,dev]' ctranslate2
 	@touch $@
 
-# optimum needs an older transformers than compress does.
-$(PEERS)/.installed:
-	$(call environment,$(PEERS))
-	$(PEERS)/bin/uv pip install -q -p $(PEERS) torch 'optimum-onnx[onnxruntime]' ctranslate2
+# optimum-onnx 0.1 needs transformers below 4.58.
+$(PEERS)/.installed: | $(UV)
+	$(UV) venv -q --clear --python $(PEERS_PYTHON) $(PEERS)
+	$(UV) pip install -q -p $(PEERS) torch 'optimum-onnx[onnxruntime]' ctranslate2
 	@touch $@

@@ -7,7 +7,7 @@ from contextlib import closing
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from platformdirs import user_cache_path
 from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
@@ -25,7 +25,6 @@ _TABLE = "data"
 _NUMBER = re.compile(r"[-+]?\d*\.?\d+")
 
 Cell = str | int | float | None
-Model = TypeVar("Model", bound=BaseModel)
 
 
 class _Table(BaseModel):
@@ -75,7 +74,7 @@ def _load(folder: Path, split: str) -> list[Example]:
     return examples
 
 
-def _parse(place: str, row: dict[str, Any], kind: type[Model]) -> Model:
+def _parse[Model: BaseModel](place: str, row: dict[str, Any], kind: type[Model]) -> Model:
     try:
         return kind.model_validate(row)
     except ValidationError as error:

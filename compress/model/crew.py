@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -17,10 +17,6 @@ from torch import Tensor
 
 from compress.model.device import use
 from compress.records.cuts import Device
-
-Shared = TypeVar("Shared")
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 @dataclass
@@ -79,7 +75,7 @@ def size() -> int:
     return dist.get_world_size() if _crew else 1
 
 
-def spread(
+def spread[Shared, Item, Result](
     work: Callable[[Shared, Item], Result], shared: Shared, items: Sequence[Item]
 ) -> Iterator[Result]:
     """In order, one item to a process at a time. `shared` is sent once while it stays the same

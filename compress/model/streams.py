@@ -2,20 +2,18 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 import torch
 
 from compress.model import device
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
 _MOST_STREAMS = 4
 """Each holds a batch in memory."""
 
 
-def side_by_side(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+def side_by_side[Item, Result](
+    work: Callable[[Item], Result], items: Sequence[Item]
+) -> Iterator[Result]:
     if device.current() != "cpu":
         yield from map(torch.inference_mode()(work), items)
         return

@@ -3,13 +3,11 @@
 import hashlib
 import os
 from pathlib import Path
-from typing import Literal, Self, TypeVar
+from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
 from compress.errors import CompressError
-
-T = TypeVar("T")
 
 
 class Record(BaseModel):
@@ -39,7 +37,7 @@ def read_text(path: Path) -> str:
         raise CompressError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
 
 
-def read_json(path: Path, kind: type[T]) -> T:
+def read_json[T](path: Path, kind: type[T]) -> T:
     try:
         return TypeAdapter(kind).validate_json(read_text(path))
     except ValidationError as error:
