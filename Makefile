@@ -14,10 +14,9 @@ UV := .venv-uv/bin/uv
 help:
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "make %-9s %s\n", $$1, $$2}' Makefile
 
-# Status 3 is a missed budget. The demo's few questions can give one by chance, and it is reported.
 demo: install ## analyze and prune the built-in model and data, into runs/demo
-	$(BIN)/compress analyze --out runs/demo --limit 12
-	$(BIN)/compress prune runs/demo || [ $$? -eq 3 ]
+	$(BIN)/compress analyze --out runs/demo --limit 6
+	$(BIN)/compress prune runs/demo --budget 2
 
 test: install ## run the tests; those on Spider need SPIDER_DIR
 	$(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile --no-loadscope-reorder
@@ -53,8 +52,8 @@ $(UV):
 $(VENV)/.installed: pyproject.toml .python-version | $(UV)
 	$(UV) venv -q --clear $(VENV)
 	$(UV) pip install -q -p $(VENV) -e '.[cpu,torch,dev]'
-	@# Compiles what `compress ask` imports, which would otherwise take half its start-up.
-	PYTHONDONTWRITEBYTECODE= $(BIN)/python -c 'import compress.cli.main, compress.runtime.translator'
+	@# Compiles what the commands import, once, and not all of torch and transformers.
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python -c 'import compress.cli.main, compress.pruning.job, peft, transformers.models.t5.modeling_t5'
 	@touch $@
 
 # onnxruntime-gpu cannot share an environment with onnxruntime.

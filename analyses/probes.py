@@ -4,7 +4,6 @@ import random
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -23,8 +22,6 @@ from compress.model.streams import side_by_side
 from compress.model.t5 import T5
 from compress.pruning.training import Batches, Schedule, train
 from compress.pruning.tunable import Whole, trained
-
-Item = TypeVar("Item")
 
 _NAMES_A_QUESTION, _NAMES_A_STEP = 12, 32
 _STRANGERS = 2048
@@ -128,13 +125,12 @@ def name_probe(pretrained: T5, taught: Encoded, asked: Encoded, steps: int, titl
 
 
 def link_probes(taught: Encoded, asked: Encoded) -> tuple[Probed, Probed]:
-    """Logistic regression, and an MLP."""
+    """Logistic regression with the default L2 penalty of 1, and an MLP."""
     scaler = StandardScaler().fit(taught.pairs)
     known, new = scaler.transform(taught.pairs), scaler.transform(asked.pairs)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        linear = LogisticRegression(C=1.0, max_iter=_MOST_ITERATIONS, tol=1e-3).fit(
-            known, taught.relations
-        )
+        linear = LogisticRegression(max_iter=_MOST_ITERATIONS, tol=1e-3)
+        linear.fit(known, taught.relations)
     scores, settled = _mlp(known, np.searchsorted(linear.classes_, taught.relations), new)
 
     def probed(guesses: np.ndarray, converged: bool) -> Probed:
@@ -169,6 +165,6 @@ def _stalled(losses: list[float]) -> bool:
     return len(losses) > _PATIENCE and losses[-1] > 0.99 * losses[-1 - _PATIENCE]
 
 
-def _split(items: list[Item]) -> tuple[list[Item], list[Item]]:
+def _split[Item](items: list[Item]) -> tuple[list[Item], list[Item]]:
     """A tenth to check on, and the rest."""
     return items[: len(items) // 10 + 1], items[len(items) // 10 + 1 :]

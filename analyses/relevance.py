@@ -7,10 +7,10 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from compress.data.example import Example
-from compress.data.finishing import finish
 from compress.data.relations import text_match
 from compress.data.serialise import Node, Prompt
 from compress.data.terms import target
+from compress.decoding.postprocess import unaided_sql
 from compress.model.attention import column_attention
 from compress.model.generation import generate
 from compress.model.lab import Lab
@@ -119,7 +119,7 @@ def _dropping(lab: Lab, taught: Columns) -> Grid:
             hidden[owner] += range(node.span.start - 2, node.span.stop) if chance < least else ()
         marked = [replace(p, node=tuple(own)) for p, own in zip(prompts, hidden, strict=True)]
         answers = [
-            finish(ids, marked[n], lab.vocabulary)
+            unaided_sql(ids, marked[n].schema, lab.vocabulary)
             for n, ids in sorted(generate(mask(lab.model, cuts), marked))
         ]
         change = lab.change(questions, clean, lab.score(questions, answers))

@@ -3,15 +3,16 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from compress.decoding.answer import Answer
 from compress.errors import CompressError, CompressWarning
 
 if TYPE_CHECKING:
     from compress.runtime.translator import Translator
 
-__all__ = ["CompressError", "CompressWarning", "Translator"]
+__all__ = ["Answer", "CompressError", "CompressWarning", "Translator"]
 
 _DEMO = Path(__file__).parent / "demo"
-DEMO_MODEL, DEMO_DATA = str(_DEMO / "t5-small-spider"), _DEMO / "data"
+DEMO_MODEL, DEMO_DATA = str(_DEMO / "t5-small-spider"), _DEMO / "large-data"
 
 
 def __getattr__(name: str) -> Any:

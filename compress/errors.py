@@ -6,4 +6,4 @@ class CompressError(Exception):
 
 
 class CompressWarning(UserWarning):
-    """An answer was given, but a limit of size shaped it."""
+    """An answer was given, but something about it needs the caller's attention."""

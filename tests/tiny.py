@@ -1,6 +1,8 @@
 """Tiny random T5s, random inputs for them, and random plans."""
 
 import shutil
+import sqlite3
+from contextlib import closing
 from functools import cache
 from pathlib import Path
 
@@ -9,9 +11,9 @@ from hypothesis import strategies as st
 from transformers import T5Config, T5ForConditionalGeneration
 
 import compress
-from compress.data.schema import Schema
 from compress.data.serialise import Prompt
 from compress.data.tokens import Vocabulary
+from compress.db.schema import Schema
 from compress.model import prefixes
 from compress.model.conversion import convert
 from compress.records.cuts import Cut
@@ -133,3 +135,9 @@ def saved(kind, parent):
     for name in ("tokenizer.json", "tokenizer_config.json"):
         shutil.copy(DEMO_MODEL / name, folder)
     return folder
+
+
+def database(path, script):
+    with closing(sqlite3.connect(path)) as connection:
+        connection.executescript(script)
+    return path

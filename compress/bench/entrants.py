@@ -10,6 +10,7 @@ from compress.data.tokens import MOST_NEW_TOKENS
 from compress.errors import CompressError
 from compress.model.checkpoint import Checkpoint
 from compress.records.cuts import GREEDY, Decoding, Device
+from compress.records.manifest import Manifest
 
 BUNDLE = "bundle"
 CLEAN_BUNDLE = "clean model, our runtime"
@@ -27,7 +28,8 @@ _PEERS: dict[Device, dict[str, tuple[_Options, list[tuple[str, str, _Options]]]]
 
 
 def bundle(name: str, folder: Path, **levers: int) -> Entrant:
-    return Entrant(name, "bundle", folder, sorted(folder.iterdir()), levers)
+    files = [folder / file for file in Manifest.of(folder).files]
+    return Entrant(name, "bundle", folder, files, levers)
 
 
 def decoding_note(decoding: Decoding) -> str:

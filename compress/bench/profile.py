@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
+from compress.decoding.pipeline import Request
 from compress.records import manifest as files
 from compress.records.cuts import Device
-from compress.runtime.engine import Engine, Request
+from compress.runtime.engine import Engine
 
 _PARTS = {
     files.SCHEMA_GRAPH: "schema, when not cached",
@@ -16,7 +17,7 @@ _PARTS = {
     files.DECODER_GRAPH: "decoder steps",
     files.OUTPUT_GRAPH: "whole vocabulary, in strings",
 }
-_PYTHON = "Python: tokens, values, linker, drafts"
+_PYTHON = "Python: values, linker, drafts, checks"
 
 
 def profile(
@@ -37,7 +38,7 @@ def profile(
         for method in ("run", "replay"):
             setattr(own, method, partial(timed, _PARTS[name], getattr(own, method)))
     for _, database, schema in requests:
-        engine.database(database, schema)
+        engine.databases.get(database, schema)
     start = time.perf_counter()
     for request in requests:
         engine.answer(*request)

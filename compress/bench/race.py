@@ -38,6 +38,7 @@ class Laps:
 
     threads: int
     answers: list[str] = field(default_factory=list)
+    confidences: list[float] = field(default_factory=list)
     seconds: list[float] = field(default_factory=list)
     peak_memory: int | None = None
 
@@ -74,7 +75,9 @@ class Race:
                     time.sleep(_SETTLE_SECONDS if turn else 0)
                     for question in turn:
                         reply = process.ask([question])
-                        own.answers += reply["sql"]
+                        ((sql, confidence),) = reply["answers"]
+                        own.answers.append(sql)
+                        own.confidences.append(confidence)
                         own.seconds.append(reply["seconds"])
                         own.peak_memory = reply["peak"]
         return laps

@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from compress.data.serialise import Prompt
+from compress.decoding.greedy import OutputLayer
+from compress.decoding.speculative.drafter import Tree
 from compress.records.cuts import Device
 from compress.runtime.contents import Contents
-from compress.runtime.drafts import Tree
 from compress.runtime.engine import load_graphs
-from compress.runtime.writer import Unlisted
 
 _DRAFTED, _CONFIRMED = 8, 5
 """Tokens in a typical step."""
@@ -34,12 +34,12 @@ def replay(work: Sequence[tuple[Path, Pairs]], threads: int, device: Device) -> 
         warming = plain.values() if graphs.caches_schemas else [pairs[0][0]]
         # On a GPU, each input length's first pass captures its graphs.
         for prompt in [p for p, _ in pairs] if device == "cuda" else warming:
-            graphs.write([_Dictation(prompt, [0])])
+            graphs.decode([_Dictation(prompt, [0])])
     for question in range(len(seconds)):
         for place in chance.permutation(len(loaded)):
             graphs, pairs = loaded[place]
             start = time.perf_counter()
-            graphs.write([_Dictation(*pairs[question])])
+            graphs.decode([_Dictation(*pairs[question])])
             seconds[question, place] = time.perf_counter() - start
     # Clipped, so that a hiccup of the machine is not charged to one bundle.
     typical = np.median(seconds, axis=1, keepdims=True)
@@ -49,20 +49,18 @@ def replay(work: Sequence[tuple[Path, Pairs]], threads: int, device: Device) -> 
 
 
 class _Dictation:
-    """A writer whose answer is given."""
+    """A `DecodeState` whose answer is given."""
 
     def __init__(self, prompt: Prompt, answer: list[int]) -> None:
         self.prompt, self._left = prompt, answer
+        self.shortlist: list[int] | None = list(range(_SHORTLIST))
         self.tree = self._next()
 
     @property
     def done(self) -> bool:
         return not self._left
 
-    def shortlist(self) -> list[int]:
-        return list(range(_SHORTLIST))
-
-    def take(self, chosen: list[int], unlisted: Unlisted | None = None) -> list[int]:
+    def advance(self, chosen: list[int], finals: np.ndarray, output: OutputLayer) -> list[int]:
         path, self._left = range(len(self._left[:_CONFIRMED])), self._left[_CONFIRMED:]
         self.tree = self._next()
         return list(path)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from compress import DEMO_MODEL
 from compress.bench import entrants, shapes
 from compress.bench.process import Entrant
 from compress.bench.profile import profile
@@ -20,7 +21,8 @@ from compress.model.batches import forced
 from compress.model.checkpoint import Checkpoint, load
 from compress.progress import track
 from compress.records.cuts import Decoding, Device, Plan
-from compress.records.manifest import HABITS, Habits, Manifest
+from compress.records.manifest import DEMO_NAME, HABITS, Habits, Manifest
+from compress.records.run import Run
 from compress.records.timing import Benchmark
 from compress.runtime.contents import Contents
 from compress.runtime.engine import load_graphs
@@ -56,7 +58,7 @@ def benchmark(
     if not settings.peers.is_file():
         raise CompressError(f"There is no Python at {settings.peers}.")
     load_graphs(Contents(bundle), 1, settings.device)  # Or it would be refused minutes from now.
-    checkpoint = load(model or origin.model, Manifest.of(bundle).input_format)
+    checkpoint = load(model or _source_of(bundle), Manifest.of(bundle).input_format)
     if checkpoint.fingerprint != origin.fingerprint:
         raise CompressError(f"The bundle was not made from {checkpoint.name}. Name its --model.")
     unseen = [e for e in everything if sampling.group_digest(e) not in chosen_on]
@@ -111,6 +113,16 @@ def benchmark(
         if settings.shape
         else profile(bundle, requests, settings.threads, settings.device),
     )
+
+
+def _source_of(bundle: Path) -> str:
+    """The model that a bundle was made from. Only its run knows where a folder is."""
+    name, run = Manifest.of(bundle).origin.model, Run(bundle.resolve().parent)
+    if name:
+        return DEMO_MODEL if name == DEMO_NAME else name
+    if not run.analysis.exists():
+        raise CompressError(f"{bundle} does not say where its model is. Name its --model.")
+    return run.read_sources().model
 
 
 def _peers(

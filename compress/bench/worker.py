@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any
 
 Question = dict[str, Any]
-Job = Callable[[], list[str]]
+Job = Callable[[], list[tuple[str, float | None]]]
+"""Gives each answer's SQL, and a bundle's confidence in it."""
 System = Callable[[list[Question]], Job]
 """Unpacks questions into the job of answering them, which alone is timed."""
 
@@ -23,16 +24,16 @@ _BATCH = 32
 def bundle(folder: Path, threads: int, batched: bool, device: Any, **levers: Any) -> System:
     from pydantic import TypeAdapter
 
-    from compress.runtime.engine import Engine, Levers, Request
+    from compress.decoding.pipeline import Levers, Request
+    from compress.runtime.engine import Engine
 
     engine = Engine(folder, 1 if batched else threads, Levers(**levers), device)
     adapter = TypeAdapter[Request](Request)
 
     def unpack(questions: list[Question]) -> Job:
         requests = [adapter.validate_python(question["request"]) for question in questions]
-        if batched:
-            return lambda: [answer.sql for answer in engine.answer_many(requests, threads)]
-        return lambda: [engine.answer(*request).sql for request in requests]
+        streams = threads if batched else 1
+        return lambda: [(o.sql, o.answer.confidence) for o in engine.answer_many(requests, streams)]
 
     return unpack
 
@@ -125,7 +126,11 @@ def _tokenizer(folder: Path) -> Any:
 
 
 def _on_text(translate: Callable[[list[str]], list[str]]) -> System:
-    return lambda questions: lambda: translate([question["text"] for question in questions])
+    def unpack(questions: list[Question]) -> Job:
+        texts = [question["text"] for question in questions]
+        return lambda: [(sql, None) for sql in translate(texts)]
+
+    return unpack
 
 
 def _generating(model: Any, folder: Path, limit: int, compiled: bool = False) -> System:
@@ -164,6 +169,7 @@ def _peak_memory() -> int | None:
 
 
 def main(name: str, folder: str, options: str) -> None:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # A peer starts onnxruntime itself.
     # Libraries print, so the replies get a descriptor of their own.
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
@@ -172,10 +178,11 @@ def main(name: str, folder: str, options: str) -> None:
     for line in sys.stdin:
         job = system(json.loads(line))
         start = time.perf_counter()
-        answers = [sql.strip() for sql in job()]
+        answers = [(sql.strip(), confidence) for sql, confidence in job()]
         seconds = time.perf_counter() - start
         print(
-            json.dumps({"sql": answers, "seconds": seconds, "peak": _peak_memory()}), file=replies
+            json.dumps({"answers": answers, "seconds": seconds, "peak": _peak_memory()}),
+            file=replies,
         )
 
 

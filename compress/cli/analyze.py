@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Context, Option
 
 from compress import DEMO_DATA, DEMO_MODEL
-from compress.cli.options import Data, Device, Fuzzy, InputFormat, Limit, Model, NoValues, matching
+from compress.cli.options import Device, Fuzzy, InputFormat, Limit, Model, NoValues, matching
 from compress.errors import CompressWarning
 
 _ENOUGH = 200
@@ -17,7 +17,10 @@ def analyze(
     context: Context,
     out: Annotated[Path, Option(help="The run's folder. An unfinished run resumes.")],
     model: Model = DEMO_MODEL,
-    data: Data = DEMO_DATA,
+    data: Annotated[
+        Path | None,
+        Option(help="A folder of databases and questions.", show_default="the run's, or the demo"),
+    ] = None,
     studies: Annotated[
         str | None,
         Option(
@@ -45,6 +48,7 @@ def analyze(
     names = usual or [check_name(name.strip()) for name in (studies or "").split(",")]
     run = Run(out)
     run.check_ours()
+    data = data or (Path(run.read_sources().data) if run.analysis.exists() else DEMO_DATA)
     context.with_resource(joined(device))
     lab = open_lab(
         model, data, limit, run.work, input_format, matching(no_values, fuzzy) or "exact"
@@ -59,10 +63,11 @@ def analyze(
     with run.locked():
         done, same_limit = {}, False
         if run.analysis.exists():
-            run.check_subject(lab.subject)
+            run.check_subject(lab.subject, lab.former_fingerprint)
             analysis = run.read_analysis()
             done, same_limit = dict(analysis.studies), analysis.limit == limit
         lab.check_clean_accuracy()
+        run.write_sources(lab.checkpoint.name, data)
         for name in names:
             # A study's brief form is part of its whole one, and never replaces it.
             if studies or not (same_limit and name in done and done[name].whole):

@@ -3,8 +3,9 @@
 import json
 import warnings
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -26,7 +27,8 @@ from compress.errors import CompressError, CompressWarning
 
 if TYPE_CHECKING:
     from compress.data.example import Example
-    from compress.records.cuts import Matching
+    from compress.decoding.answer import Outcome
+    from compress.decoding.pipeline import Levers
 
 
 def evaluate(
@@ -43,12 +45,20 @@ def evaluate(
     fuzzy: Fuzzy = False,
     beams: Beams = None,
     constrained: Constrained = None,
+    literals: Annotated[
+        bool | None,
+        Option(
+            help="Copy each literal from a cell or from the question.",
+            show_default="yes for a bundle, or with --constrained",
+        ),
+    ] = None,
     input_format: InputFormat = None,
     device: Device = "cpu",
 ) -> None:
     """Score a model, a bundle or a file of predictions."""
     from compress.data.dataset import load_split
     from compress.data.sampling import sample
+    from compress.decoding.pipeline import Levers
     from compress.report import terminal
     from compress.scoring.components import components, summarise_components
     from compress.scoring.predictions import read_predictions
@@ -60,31 +70,32 @@ def evaluate(
     picked = sample(everything, limit)
     examples = [everything[index] for index in picked]
     if predictions:
-        lines = read_predictions(predictions, len(everything))
-        answers = [(lines[index], False) for index in picked]
+        lines = read_predictions(predictions, len(everything), [e.schema.db_id for e in everything])
+        answers: list[dict[str, Any]] = [
+            {"sql": lines[index], "cut_off": False, "confidence": None} for index in picked
+        ]
     else:
-        answers = _answer(
-            model or DEMO_MODEL,
-            examples,
-            device,
-            input_format,
-            matching(no_values, fuzzy),
-            beams,
-            constrained,
+        levers = Levers(
+            matching=matching(no_values, fuzzy),
+            beams=beams,
+            constrained=constrained,
+            literals=literals,
         )
+        outcomes = _outcomes(model or DEMO_MODEL, examples, levers, device, input_format)
+        answers = [asdict(outcome.answer) | {"cut_off": outcome.cut_off} for outcome in outcomes]
     items, verdicts = [], []
-    for index, example, (sql, cut_off) in zip(picked, examples, answers, strict=True):
-        verdicts.append(verdict := scorer.score(example, sql))
-        items.append({"index": index, **verdict.model_dump(), "cut_off": cut_off})
+    for index, example, answer in zip(picked, examples, answers, strict=True):
+        verdicts.append(verdict := scorer.score(example, answer["sql"]))
+        items.append({"index": index, **verdict.model_dump(), **answer})
         if verdict.gold_error:
             problem = f"The gold query of question {index + 1} is left out of execution accuracy."
             warnings.warn(f"{problem} {verdict.gold_error}", CompressWarning, stacklevel=1)
-    if count := sum(cut_off for _, cut_off in answers):
+    if count := sum(answer["cut_off"] for answer in answers):
         warnings.warn(
             f"Answers cut off at the length limit: {count}.", CompressWarning, stacklevel=1
         )
     parts = summarise_components(
-        [components(e.query, sql, e.schema) for e, (sql, _) in zip(examples, answers, strict=True)]
+        [components(e.query, v.sql, e.schema) for e, v in zip(examples, verdicts, strict=True)]
     )
     levels, total = by_hardness(verdicts), summarise(verdicts)
     if as_json:
@@ -104,45 +115,27 @@ def evaluate(
         terminal.show_components(parts)
 
 
-def _answer(
+def _outcomes(
     model: str,
     examples: "Sequence[Example]",
+    levers: "Levers",
     device: Device,
     input_format: InputFormat,
-    values: "Matching | None",
-    beams: int | None,
-    constrained: bool | None,
-) -> list[tuple[str, bool]]:
-    """Each question's SQL, and whether it was cut off."""
+) -> "list[Outcome]":
     from compress.progress import track
     from compress.records.manifest import is_bundle
 
+    requests = [(e.question, e.database, e.schema) for e in examples]
     if is_bundle(Path(model)):
-        from compress.runtime.engine import Engine, Levers
+        from compress.runtime.engine import Engine
         from compress.runtime.translator import default_threads
 
-        requests = [(e.question, e.database, e.schema) for e in examples]
-        answers = Engine(
-            Path(model), 1, Levers(matching=values, beams=beams, constrained=constrained), device
-        ).answer_many(requests, default_threads())
-        return [(a.sql, a.cut_off) for a in track(answers, "Answering", len(examples))]
+        outcomes = Engine(Path(model), 1, levers, device).answer_many(requests, default_threads())
+    else:
+        from compress.model.answering import checkpoint_pipeline
+        from compress.model.checkpoint import load
+        from compress.model.device import use
 
-    from compress.data.finishing import finish
-    from compress.data.serialise import serialise
-    from compress.model.answering import answer
-    from compress.model.checkpoint import load
-    from compress.model.device import use
-    from compress.records.cuts import GREEDY
-    from compress.runtime.decoding import Question
-
-    use(device)
-    checkpoint = load(model, input_format)
-    prompts = serialise(examples, checkpoint.vocabulary, values or "exact")
-    questions = [Question(p, e.database, e.schema) for p, e in zip(prompts, examples, strict=True)]
-    found = answer(
-        checkpoint.model, checkpoint.vocabulary, questions, GREEDY.overridden(beams, constrained)
-    )
-    return [
-        (finish(ids, prompt, checkpoint.vocabulary), ids[-1] != checkpoint.model.end)
-        for ids, prompt in zip(found, prompts, strict=True)
-    ]
+        use(device)
+        outcomes = checkpoint_pipeline(load(model, input_format), levers).answer_many(requests, 1)
+    return list(track(outcomes, "Answering", len(examples)))

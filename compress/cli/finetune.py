@@ -1,5 +1,6 @@
 """`compress finetune`"""
 
+import time
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -9,6 +10,11 @@ from compress import DEMO_DATA, DEMO_MODEL
 from compress.cli.options import Data, Device, Fuzzy, InputFormat, Model, NoValues, matching
 from compress.errors import CompressError
 
+_MIN_MINUTES = 0.25
+"""Importing torch and loading the smallest T5 leave nothing of less."""
+_MAX_SAVING_SHARE = 0.2
+"""Of the minutes. The first loading may include a download, which is not repeated."""
+
 
 def finetune(
     context: Context,
@@ -17,7 +23,11 @@ def finetune(
     data: Data = DEMO_DATA,
     method: Annotated[Literal["lora", "full", "prefix"], Option(help="What is trained.")] = "lora",
     minutes: Annotated[
-        float | None, Option(help="Of training.", show_default="as long as 9 epochs take")
+        float | None,
+        Option(
+            help="For the whole command, with loading, scoring and saving.",
+            show_default="as long as 9 epochs take",
+        ),
     ] = None,
     align: Annotated[
         bool, Option("--align", help="First learn from the tables' rows which column holds what.")
@@ -31,8 +41,12 @@ def finetune(
     device: Device = "cpu",
 ) -> None:
     """Teach a T5 your questions, from a plain model or from a Spider one."""
-    if minutes is not None and not 0 < minutes <= 1e5:
-        raise CompressError(f"--minutes must be above 0 and at most 100,000, not {minutes}.")
+    started = time.monotonic()
+    if minutes is not None and not _MIN_MINUTES <= minutes <= 1e5:
+        raise CompressError(
+            f"--minutes must be from {_MIN_MINUTES} to 100,000, not {minutes:g}. They also cover "
+            "loading, scoring and saving."
+        )
     if rate is not None and not 0 < rate <= 1:
         raise CompressError(f"--rate must be above 0 and at most 1, not {rate}.")
     if align and no_values:
@@ -40,6 +54,7 @@ def finetune(
 
     from compress.model.checkpoint import load
     from compress.model.crew import joined
+    from compress.progress import console
     from compress.pruning import finetuning
     from compress.records.tuning import Recipe
     from compress.report import terminal
@@ -47,4 +62,10 @@ def finetune(
     values = matching(no_values, fuzzy) or "exact"
     recipe = Recipe(method=method, minutes=minutes, rate=rate, align=align, matching=values)
     context.with_resource(joined(device))
-    terminal.show_tuning(finetuning.finetune(load(model, input_format), data, out, recipe), out)
+    console.print(f"Loading {model} and {data}", soft_wrap=True, emoji=False)
+    loading = time.monotonic()
+    checkpoint = load(model, input_format)
+    # The tuned model is loaded again to be scored, which takes about as long.
+    saving_seconds = min(time.monotonic() - loading, _MAX_SAVING_SHARE * 60 * (minutes or 0))
+    budget = finetuning.Budget(minutes, started, saving_seconds) if minutes else None
+    terminal.show_tuning(finetuning.finetune(checkpoint, data, out, recipe, budget), out)

@@ -8,6 +8,7 @@ from typer import Option
 
 def index(db: Annotated[Path, Option(help="A SQLite file.")]) -> None:
     """Store a large database's values beside it, so that no command has to scan it."""
-    from compress.data.cells import store
+    from compress.db.database import Database
+    from compress.db.index_file import write_index
 
-    print(store(db))
+    print(write_index(Database(db)))

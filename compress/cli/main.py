@@ -1,16 +1,20 @@
 """The `compress` command."""
 
+import ctypes
+import io
+import os
+import platform
 import sys
 import warnings
+from typing import Annotated
 
 import typer
 
-from compress.cli import analyze, ask, bench, evaluate, finetune, index, prune
+from compress.cli import analyze, ask, bench, evaluate, finetune, index, prune, report
 from compress.errors import CompressError, CompressWarning
 
 # Each command imports what it needs when it runs: `ask` must start quickly, and without torch.
 app = typer.Typer(
-    help="Make a T5 text-to-SQL model small and fast by first measuring what it does not need.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -23,9 +27,32 @@ for command in (
     bench.bench,
     finetune.finetune,
     index.index,
+    report.report,
 ):
     app.command()(command)
 
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"compress {version('compress')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common_options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    """Make a T5 text-to-SQL model small and fast by first measuring what it does not need."""
+
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _TORCH_EXTRA = (
     "accelerate",
     "filelock",
@@ -33,13 +60,26 @@ _TORCH_EXTRA = (
     "onnx",
     "peft",
     "safetensors",
+    "scipy",
     "sklearn",
     "torch",
     "transformers",
 )
 
 
+def _keep_freed_memory() -> None:
+    """glibc would hand each large tensor back, and fault its pages in again for the next."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_TRIM_THRESHOLD, 512 << 20)
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # The most that it takes.
+
+
 def main() -> None:
+    _keep_freed_memory()
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A letter that its encoding lacks still shows.
+        sys.stdout.reconfigure(errors="backslashreplace")
     warnings.simplefilter("always", CompressWarning)
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     try:

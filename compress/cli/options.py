@@ -15,8 +15,8 @@ Beams = Annotated[
 Constrained = Annotated[
     bool | None,
     Option(
-        help="Where SQLite refuses an answer, search for one that it accepts.",
-        show_default="no, or as the bundle was made",
+        help="Where SQLite refuses an answer, take a likely one that it accepts.",
+        show_default="yes for a new bundle; no for a checkpoint",
     ),
 ]
 Data = Annotated[Path, Option(help="A folder of databases and questions.", show_default="the demo")]

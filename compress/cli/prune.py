@@ -31,8 +31,8 @@ def prune(
     constrained: Constrained = None,
     device: Device = "cpu",
 ) -> None:
-    """Cut what the budget allows, export a bundle, and check it against the clean model."""
-    from compress.records.cuts import GREEDY, Plan, check
+    """Cut what the budget allows, export a bundle, and check it against the unpruned model."""
+    from compress.records.cuts import CONSTRAINED, Plan, check
     from compress.records.run import Run
 
     if not 0 <= budget <= 100:
@@ -55,20 +55,22 @@ def prune(
     runs_on = device if target == "cuda" else "cpu"
     if runs_on == "cuda":
         check_cuda()
-    decoding = (given.decoding if given else GREEDY).overridden(beams, constrained)
+    stated = given.decoding if given and "decoding" in given.model_fields_set else CONSTRAINED
+    decoding = stated.overridden(beams, constrained)
     order = Order(
         given and given.retargeted(target), target, decoding, runs_on, budget, heal, baselines
     )
-    subject = analysis.subject
+    subject, sources = analysis.subject, place.read_sources()
     lab = Lab(
-        load(model or subject.model, subject.input_format),
-        data or Path(subject.data),
+        load(model or sources.model, subject.input_format),
+        data or Path(sources.data),
         place.work,
         analysis.limit,
         subject.matching,
     )
     with place.locked():
-        place.check_subject(lab.subject)
+        place.check_subject(lab.subject, lab.former_fingerprint)
+        place.write_sources(lab.checkpoint.name, lab.data)
         proof = run_job(lab, place, order)
         page.write(place)
     terminal.show_proof(proof, place)

@@ -6,14 +6,19 @@ from pathlib import Path
 
 from compress.data import own, spider, wikisql
 from compress.data.example import Example
+from compress.db.connection import file_digests
 from compress.errors import CompressError
-from compress.records.base import file_digest
 
 SPLITS = ("train", "dev", "test")
 
 
 def has_split(folder: Path, split: str) -> bool:
     return split in _splits(folder)
+
+
+def is_users_own(folder: Path) -> bool:
+    """As against a public data set, whose figures are compared with published ones."""
+    return not spider.splits(folder) and not wikisql.splits(folder)
 
 
 def load_split(folder: Path, split: str = "dev") -> list[Example]:
@@ -32,9 +37,10 @@ def load_split(folder: Path, split: str = "dev") -> list[Example]:
 def fingerprint(examples: Sequence[Example]) -> str:
     """Changes when a question, a query, a schema or a database's content does."""
     digest = sha256(repr([(e.question, e.query, e.schema) for e in examples]).encode())
-    for path in dict.fromkeys(example.database for example in examples):
-        if path.exists():  # A training database may be absent.
-            digest.update(file_digest(path).encode())
+    paths = dict.fromkeys(example.database for example in examples)
+    # A training database may be absent.
+    for content in file_digests([path for path in paths if path.exists()]):
+        digest.update(content.encode())
     return digest.hexdigest()[:16]
 
 

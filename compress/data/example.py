@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from compress.data.schema import Schema
+from compress.db.schema import Schema
 
 
 @dataclass(frozen=True)

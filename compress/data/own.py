@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from compress.data.example import Example
-from compress.data.rows import read_rows
-from compress.data.schema import read_schema
+from compress.data.rows import plain_spaces, plain_sql, read_rows
+from compress.db.database import Database
 from compress.errors import CompressError
 
 _FILES = ("questions.csv", "questions.json", "questions.jsonl")
@@ -42,23 +42,18 @@ def _read(folder: Path, path: Path) -> tuple[list[Example], list[str]]:
     ]
     if not databases:
         raise CompressError(f"{folder} has no database: no {', '.join(_DATABASES)} file.")
-    rows, schema = list(read_rows(path, {"question"})), cache(read_schema)
+    rows, schema = list(read_rows(path, {"question"})), cache(Database.schema)
     if not rows:
         raise CompressError(f"{path} holds no questions.")
     examples, names = [], []
     divided = any(_text(place, row, "split") for place, row in rows)
     for place, row in rows:
-        question, queries = (
-            _text(place, row, "question"),
-            {_text(place, row, k) for k in ("query", "sql")} - {""},
-        )
-        if not question or len(queries) != 1:
-            fault = (
-                "no question" if not question else "both query and sql" if queries else "no query"
-            )
-            raise CompressError(f"{place} has {fault}.")
+        question = _text(place, row, "question")
+        if not question:
+            raise CompressError(f"{place} has no question.")
+        query = _query(place, row)
         database = _database(place, _text(place, row, "db_id"), databases)
-        examples.append(Example(question, queries.pop(), schema(database), database))
+        examples.append(Example(question, query, schema(Database(database)), database))
         if divided:
             if (split := _text(place, row, "split").lower()) not in _SPLITS:
                 raise CompressError(f"{place} has the split {split!r}. Use train, dev or test.")
@@ -66,18 +61,31 @@ def _read(folder: Path, path: Path) -> tuple[list[Example], list[str]]:
     return examples, names
 
 
-def _text(place: str, row: dict[str, Any], key: str) -> str:
+def _query(place: str, row: dict[str, Any]) -> str:
+    queries = {_text(place, row, "query", plain_sql)} - {""}
+    # Spider's files have the parsed query under `sql`, beside its text.
+    if not queries or not isinstance(row.get("sql"), dict | list):
+        queries |= {_text(place, row, "sql", plain_sql)} - {""}
+    if len(queries) != 1:
+        raise CompressError(f"{place} has {'both query and sql' if queries else 'no query'}.")
+    return queries.pop()
+
+
+def _text(
+    place: str, row: dict[str, Any], key: str, clean: Callable[[str], str] = plain_spaces
+) -> str:
     value = row.get(key)
     if isinstance(value, dict | list):
         raise CompressError(f"{place} has a {key} that is not text.")
-    # SQLite reads a no-break space as part of a name.
-    return "" if value is None else str(value).replace("\xa0", " ").strip()
+    return "" if value is None else clean(str(value)).strip()
 
 
 def _database(place: str, name: str, databases: list[Path]) -> Path:
-    found = [
-        own for own in databases if not name or name.lower() in (own.stem.lower(), own.name.lower())
-    ]
+    def is_named(database: Path) -> bool:
+        spellings = (plain_spaces(database.stem).lower(), plain_spaces(database.name).lower())
+        return not name or name.lower() in spellings
+
+    found = list(filter(is_named, databases))
     if len(found) == 1:
         return found[0]
     choices = ", ".join(own.name for own in (found or databases)[:10])

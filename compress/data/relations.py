@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from itertools import product
 from typing import Literal, NamedTuple
 
-from compress.data.cells import STOP_WORDS, words
-from compress.data.schema import ColumnName
 from compress.data.serialise import Prompt, nodes
 from compress.data.tokens import Vocabulary
+from compress.db.schema import ColumnName
+from compress.db.words import STOP_WORDS, words
 
 Match = Literal["exact", "partial", "none"]
 _FARTHEST = 2

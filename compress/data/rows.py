@@ -3,10 +3,14 @@
 import csv
 import io
 import json
+import unicodedata
 from collections.abc import Iterator, Set
 from pathlib import Path
 from typing import Any
 
+from sqlglot.tokens import TokenType
+
+from compress.db.dialect import sql_tokens
 from compress.errors import CompressError
 from compress.records.base import read_text
 
@@ -14,6 +18,8 @@ Row = tuple[str, dict[str, Any]]
 
 _DELIMITERS = ",;\t|"
 _MOST_BYTES = 500 * 2**20
+_QUOTED = (TokenType.STRING, TokenType.NATIONAL_STRING, TokenType.IDENTIFIER)
+_JOINERS = "\u200c\u200d"
 
 
 def read_rows(path: Path, required: Set[str] = frozenset()) -> Iterator[Row]:
@@ -30,8 +36,37 @@ def read_rows(path: Path, required: Set[str] = frozenset()) -> Iterator[Row]:
         yield place, {_name(key): value for key, value in row.items()}
 
 
+def plain_spaces(text: str) -> str:
+    """Turns Unicode's other spaces into the plain one, and drops characters that have no width."""
+    if text.isascii() and text.isprintable():
+        return text
+    kept: list[str] = []
+    for character in text:
+        if character.isspace() and character not in "\t\n":
+            kept.append(" ")
+        elif unicodedata.category(character) != "Cf":
+            kept.append(character)
+        elif character in _JOINERS and kept and not kept[-1].isascii():
+            kept.append(character)  # Part of a word's spelling, as in Persian.
+    return "".join(kept)
+
+
+def plain_sql(sql: str) -> str:
+    """`plain_spaces` outside quotes, where SQLite would read such characters as part of a name."""
+    if plain_spaces(sql) == sql:
+        return sql
+    parts, start = [], 0
+    for token in sql_tokens(sql):
+        if token.token_type in _QUOTED:
+            parts.append(plain_spaces(sql[start : token.start]))
+            parts.append(sql[token.start : token.end + 1])
+            start = token.end + 1
+    parts.append(plain_spaces(sql[start:]))
+    return "".join(parts)
+
+
 def _name(key: str) -> str:
-    return "_".join(key.lower().split())
+    return "_".join(plain_spaces(key).lower().split())
 
 
 def _csv(path: Path, text: str, required: Set[str]) -> Iterator[Row]:

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from compress.data.example import Example
-from compress.data.schema import Schema, Table
 from compress.data.tokens import Vocabulary
 from compress.data.values import Matches, ValueIndex
+from compress.db.schema import Schema, Table
 from compress.errors import CompressError
 from compress.records.cuts import Matching
 
@@ -94,7 +94,25 @@ def narrowed(schema: Schema, values: Matches, shown: Shown) -> tuple[Schema, Mat
         for (t, c), own in values.items()
         if c in shown.get(t, ())
     }
-    return Schema(schema.db_id, tables), kept
+    return Schema(schema.db_id, tables, views=schema.views), kept
+
+
+def checked_question(question: object) -> str:
+    if not isinstance(question, str):
+        raise CompressError(f"A question must be text, not {type(question).__name__}.")
+    question = question.strip()
+    if not question:
+        raise CompressError("The question is empty.")
+    if len(question) > _MOST_QUESTION_CHARACTERS:
+        raise CompressError(
+            f"The question has {len(question):,} characters; "
+            f"the limit is {_MOST_QUESTION_CHARACTERS:,}."
+        )
+    try:
+        question.encode()
+    except UnicodeEncodeError as error:
+        raise CompressError("The question is not valid UTF-8 text.") from error
+    return question
 
 
 class Serialiser:
@@ -117,24 +135,17 @@ class Serialiser:
         }
         self._plain = self._encode(schema, {})
         self._check_length(len(self._plain), most)
-        self._index = ValueIndex(schema, database, matching)
+        if most > MOST_TOKENS:  # No narrowing splits a table, and the scan can take minutes.
+            widest = max(schema.tables, key=lambda table: len(table.columns))
+            self._check_length(len(self._encode(Schema(schema.db_id, (widest,)), {})), MOST_TOKENS)
+        self.index = ValueIndex(schema, database, matching)
 
     def prompt(self, question: str, values: Matches | None = None) -> Prompt:
         """`values` stand in for those that the database would match."""
+        if values is None:
+            values = self.index.match(question := checked_question(question))
         question = question.strip()
-        if not question:
-            raise CompressError("The question is empty.")
-        if len(question) > _MOST_QUESTION_CHARACTERS:
-            raise CompressError(
-                f"The question has {len(question):,} characters; "
-                f"the limit is {_MOST_QUESTION_CHARACTERS:,}."
-            )
-        try:
-            question.encode()
-        except UnicodeEncodeError as error:
-            raise CompressError("The question is not valid UTF-8 text.") from error
         text = self._vocabulary.encode(question)
-        values = self._index.match(question) if values is None else values
         if not text:
             raise CompressError("The question is empty.")
         ids = text + (self._encode(self.schema, values) if values else self._plain)

@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from compress.data.example import Example
-from compress.data.schema import Schema, Table
+from compress.db.schema import Schema, Table
 from compress.errors import CompressError
 from compress.records.base import read_json
 

@@ -6,11 +6,14 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Literal
 
-from compress.data.schema import Schema
 from compress.data.tokens import Vocabulary, model_style
+from compress.db.dialect import KEYWORDS, functions
+from compress.db.schema import Schema
 
 Kind = Literal["column", "table", "alias", "syntax", "string", "number", "lead"]
 
+_GENERIC = re.compile(r"t\d|1|[ -/:-@]+|[\[\]`|]")
+"""Spider's aliases, the 1 of LIMIT 1, and signs."""
 _TERM = re.compile(
     r"""(?P<quote>['"])%?(?P<string>.*?)%?(?P=quote)
     |(?P<number>\d+(?:\.\d+)?\b)|(?P<word>\w+)\.?|[<>!]=|\S""",
@@ -23,6 +26,11 @@ class Term:
     kind: Kind
     text: str
     span: range
+
+    @property
+    def is_generic(self) -> bool:
+        """It belongs to SQL, and gives away nothing of the data that it came from."""
+        return self.text in KEYWORDS | functions() or bool(_GENERIC.fullmatch(self.text))
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 
+from anyascii import anyascii
 from tokenizers import Regex, Tokenizer, pre_tokenizers
 
 from compress.errors import CompressError
@@ -12,6 +13,8 @@ from compress.records.cuts import InputFormat
 MOST_NEW_TOKENS = 200
 """An answer that has not ended by then is cut off."""
 
+_MAX_PIECE_CHARACTERS = 16
+_QUERY_START = re.compile(r"[\s(]*(select|with)\s(?!$)", re.IGNORECASE)
 _QUOTED = re.compile(r"""('[^']*'|"[^"]*")""")
 _COMMENT = re.compile(rf"{_QUOTED.pattern}|--.*|/\*(?s:.*?)\*/")
 
@@ -39,6 +42,7 @@ class Vocabulary:
         self._quotes: Callable[[int], str] = cache(
             lambda id_: re.sub("[^'\"]", "", self.piece(id_))
         )
+        self._stand_in = lru_cache(4096)(self._find_stand_in)
 
     def encode(self, text: str) -> list[int]:
         return self._tokenizer.encode(text, add_special_tokens=False).ids
@@ -72,6 +76,36 @@ class Vocabulary:
     def piece(self, token: int) -> str:
         """The token as the tokenizer lists it, with "▁" for a leading space."""
         return self._tokenizer.id_to_token(token) or ""
+
+    def text_of(self, token: int) -> str:
+        return self.piece(token).replace("▁", " ")
+
+    def tokens_beginning(self, text: str) -> list[int]:
+        """Each token that spells some beginning of the text."""
+        pieces = text[:_MAX_PIECE_CHARACTERS].replace(" ", "▁")
+        found = (self._tokenizer.token_to_id(pieces[: end + 1]) for end in range(len(pieces)))
+        return [token for token in found if token is not None]
+
+    def closing_tokens(self, quote: str) -> list[int]:
+        """Those that end a string. The first is the quote alone."""
+        return self.tokens_beginning(f"{quote})") + self.tokens_beginning(f"{quote},")[1:]
+
+    def spellable(self, text: str) -> str:
+        """With a stand-in for each character that the model lacks: `Łódź` becomes `Lódz`."""
+        return "".join(map(self._stand_in, text))
+
+    def _find_stand_in(self, character: str) -> str:
+        for form in (character, anyascii(character)):
+            if form.isspace() or self.decode(self.encode(f"a{form}a")) == f"a{form}a":
+                return form
+        return "/" if character == "\\" else "-"
+
+
+def without_database_name(text: str) -> str:
+    """PICARD's checkpoints write `db_id |` before the SQL, and a name can hold any sign."""
+    name, bar, sql = text.partition("|")
+    is_lead = bar and _QUERY_START.match(sql) and not _QUERY_START.match(name)
+    return sql.lstrip() if is_lead else text
 
 
 def model_style(query: str) -> str:

@@ -1,53 +1,95 @@
 """Which cell values a question mentions."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from string import ascii_lowercase
+from typing import NamedTuple
 
-from compress.data.annotations import Annotation, read_annotations
-from compress.data.cells import MOST_WORDS, Holder, open_cells, words
 from compress.data.example import Example
-from compress.data.schema import Schema
+from compress.db.annotations import Annotation, read_annotations
+from compress.db.cells import CellIndex
+from compress.db.database import Database
+from compress.db.index_file import MAX_WORDS, Cell
+from compress.db.schema import Place, Schema
+from compress.db.words import STOP_WORDS, cell_key, words
 from compress.records.cuts import Matching
 
-Matches = dict[tuple[int, int], tuple[str, ...]]
-"""The values to show beside each column, by the positions of its table and of itself."""
+Matches = dict[Place, tuple[str, ...]]
+"""The values to show beside each column."""
 
-_SHOWN = 2
-_SHORTEST_FUZZY = 5
+_VALUES_PER_COLUMN = 2
+_MAX_SHOWN_WORDS = 8
+_MIN_FUZZY_LETTERS = 5
+_WRITTEN_WORD = re.compile(r"[\w\u0300-\u036f]+")
+
+
+class CellMatch(NamedTuple):
+    """Characters of a question, and the cells that have the same words."""
+
+    start: int
+    end: int
+    key: str
+    cells: list[Cell]
 
 
 class ValueIndex:
-    """A lookup costs the same however many rows there are."""
-
-    def __init__(self, schema: Schema, database: Path | None, matching: Matching = "exact") -> None:
-        read, self._fuzzy = None if matching == "none" else database, matching == "fuzzy"
-        self._annotations = read_annotations(read, schema) if read else {}
-        self._cells = open_cells(schema, read, self._fuzzy)
+    def __init__(self, schema: Schema, path: Path | None, matching: Matching = "exact") -> None:
+        self._fuzzy = matching == "fuzzy"
+        self._annotations: dict[Place, Annotation] = {}
+        self.cells: CellIndex | None = None
+        if path and matching != "none":
+            self._annotations = read_annotations(path, schema)
+            self.cells = CellIndex(Database(path), schema, self._fuzzy)
 
     def match(self, question: str) -> Matches:
-        asked = words(question)
-        parts = list(map(self._corrected, asked)) if self._fuzzy else asked
-        keys = {
-            " ".join(parts[start:end])
-            for start in range(len(parts))
-            for end in range(start + 1, min(start + MOST_WORDS, len(parts)) + 1)
-        }
-        found: dict[tuple[int, int], set[str]] = defaultdict(set)
-        for holders in self._cells.holders(keys | {key.removesuffix("s") for key in keys}):
-            for place, cell in self._settled(holders, asked):
-                found[place].add(cell)
+        return self.shown(question, self.find(question))
+
+    def find(self, question: str) -> list[CellMatch]:
+        """Every run of the question's words that is a cell's. The last may have an added `s`."""
+        if not self.cells:
+            return []
+        located = [
+            (self._corrected(self.cells, word) if self._fuzzy else word, written)
+            for written in _WRITTEN_WORD.finditer(question)
+            for word in words(written[0])
+        ]
+        spans = defaultdict(list)
+        for first, (_, opening) in enumerate(located):
+            key = ""
+            for word, closing in located[first : first + MAX_WORDS]:
+                key = f"{key} {word}" if key else word
+                spans[key].append((opening.start(), closing.end()))
+                if key.endswith("s"):
+                    spans[key[:-1]].append((opening.start(), closing.end()))
+        found = self.cells.find(spans.keys())
+        return [CellMatch(*span, key, cells) for key, cells in found.items() for span in spans[key]]
+
+    def cells_like(self, text: str) -> list[Cell]:
+        """Those that differ from it at most in case, accents and signs."""
+        key = cell_key(text)
+        return self.cells.find([key]).get(key, []) if self.cells else []
+
+    def shown(self, question: str, matches: Sequence[CellMatch]) -> Matches:
+        """Those that the model was trained to see: each column's longest."""
+        by_column: dict[Place, set[str]] = defaultdict(set)
+        for key, cells in {match.key: match.cells for match in matches}.items():
+            if key.count(" ") < _MAX_SHOWN_WORDS and not is_trivial(key):
+                for cell in self._by_annotations(cells, question):
+                    if len(cell.text.strip()) > 1:
+                        by_column[cell.place].add(cell.text.strip())
         return {
-            place: tuple(sorted(cells, key=lambda cell: (-len(cell), cell))[:_SHOWN])
-            for place, cells in sorted(found.items())
+            place: tuple(sorted(texts, key=lambda text: (-len(text), text))[:_VALUES_PER_COLUMN])
+            for place, texts in sorted(by_column.items())
         }
 
-    def _corrected(self, word: str) -> str:
+    @staticmethod
+    def _corrected(cells: CellIndex, word: str) -> str:
         """A cell's word that is one letter away, if no cell has this one."""
-        if len(word) < _SHORTEST_FUZZY or not word.isalpha():
+        if len(word) < _MIN_FUZZY_LETTERS or not word.isalpha():
             return word
-        if self._cells.known([word, word.removesuffix("s")]):
+        if cells.known_words([word, word.removesuffix("s")]):
             return word
         for place in range(1, len(word) + 1):
             head, tail = word[:place], word[place:]
@@ -55,23 +97,31 @@ class ValueIndex:
             near += [
                 head + letter + rest for letter in ascii_lowercase for rest in (tail, tail[1:])
             ]
-            if found := self._cells.known(near):
+            if found := cells.known_words(near):
                 return min(found)
         return word
 
-    def _settled(self, holders: Sequence[Holder], asked: list[str]) -> Sequence[Holder]:
+    def _by_annotations(self, cells: list[Cell], question: str) -> list[Cell]:
         """Of the columns that hold a value, those that the annotations point to."""
         if not self._annotations:
-            return holders
-        text = f" {' '.join(word.removesuffix('s') for word in asked)} "
+            return cells
+        asked = _stems(question)
+        ranks = {}
+        for place in {cell.place for cell in cells}:
+            annotation = self._annotations.get(place, Annotation())
+            meant = any(_stems(phrase) in asked for phrase in annotation.means)
+            ranks[place] = (meant, annotation.preferred and not meant)
+        best = max(ranks.values())
+        return [cell for cell in cells if ranks[cell.place] == best]
 
-        def rank(holder: Holder) -> tuple[bool, bool]:
-            own = self._annotations.get(holder[0], Annotation())
-            phrases = (" ".join(word.removesuffix("s") for word in words(p)) for p in own.means)
-            meant = any(f" {phrase} " in text for phrase in phrases)
-            return meant, own.preferred and not meant
 
-        return [holder for holder in holders if rank(holder) == max(map(rank, holders))]
+def is_trivial(key: str) -> bool:
+    """Any question might have these words."""
+    return all(word.isdigit() or word in STOP_WORDS for word in key.split())
+
+
+def _stems(text: str) -> str:
+    return f" {' '.join(word.removesuffix('s') for word in words(text))} "
 
 
 def training_matches(examples: Sequence[Example], matching: Matching) -> list[Matches]:

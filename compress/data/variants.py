@@ -12,15 +12,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from compress.data.example import Example
-from compress.data.schema import Schema, Table
 from compress.data.serialise import Prompt, Serialiser, Shown, narrowed
 from compress.data.terms import target
 from compress.data.tokens import Vocabulary, model_style
 from compress.data.values import Matches
+from compress.db.schema import Schema, Table
 
 _WORD = re.compile(r"[A-Za-z]{3,}")
 _FIXED = frozenset(
-    "select distinct from join where and not like between group having order asc desc limit union "  # noqa: SIM905
+    "select distinct from join where and not like between group having order asc desc limit union "
     "intersect except count sum avg min max name number date year type code the for with case when "
     "then else end null left cast round lower upper length substr trim replace".split()
 )

@@ -1,9 +1,7 @@
 """WikiSQL's layout. Each of its tables becomes a SQLite file in the user's cache folder."""
 
 import re
-import sqlite3
 from collections.abc import Callable
-from contextlib import closing
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
@@ -12,10 +10,11 @@ from typing import Annotated, Any, Literal
 from platformdirs import user_cache_path
 from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 
-from compress.data.database import as_name, quote_text
 from compress.data.example import Example
 from compress.data.rows import read_rows
-from compress.data.schema import Schema, Table
+from compress.db.creation import single_table_file
+from compress.db.dialect import as_name, quote_text
+from compress.db.schema import Schema, Table
 from compress.errors import CompressError
 from compress.records.base import write_atomically
 
@@ -92,18 +91,12 @@ def _store(table: _Table) -> tuple[Schema, Path]:
     digest = sha256(table.model_dump_json().encode()).hexdigest()[:24]
     path = user_cache_path("compress") / "wikisql" / f"{digest}.sqlite"
     if not path.exists():
-        declared = (
-            f'"{n}" {kind} COLLATE NOCASE' for n, kind in zip(columns, table.types, strict=True)
-        )
-        with closing(sqlite3.connect(":memory:")) as connection:
-            connection.execute(f"CREATE TABLE {_TABLE} ({', '.join(declared)})")
-            connection.executemany(
-                f"INSERT INTO {_TABLE} VALUES ({', '.join('?' * len(columns))})",
-                (list(map(_value, row, table.types)) for row in table.rows),
-            )
-            connection.commit()
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(path, connection.serialize(), durable=False)
+        declared = {
+            n: f"{kind} COLLATE NOCASE" for n, kind in zip(columns, table.types, strict=True)
+        }
+        rows = (list(map(_value, row, table.types)) for row in table.rows)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, single_table_file(_TABLE, declared, rows), durable=False)
     return Schema(table.id, (Table(_TABLE, tuple(columns)),)), path
 
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 import torch
@@ -67,8 +68,7 @@ def export(
             },
             placed=model.decoder.placed > 0,
         )
-    compact = json.dumps(json.loads(vocabulary.definition), separators=(",", ":"))
-    (folder / files.TOKENIZER).write_text(compact, encoding="utf-8")
+    (folder / files.TOKENIZER).write_text(_compact(vocabulary.definition), encoding="utf-8")
     habits.write(folder / files.HABITS, indent=None)
     layout.write(folder / files.LAYOUT)
     Manifest(
@@ -82,6 +82,11 @@ def export(
         decoding=plan.decoding,
         digests={path.name: file_digest(path) for path in sorted(folder.iterdir())},
     ).write(folder / files.MANIFEST)
+
+
+@lru_cache(1)
+def _compact(definition: str) -> str:
+    return json.dumps(json.loads(definition), separators=(",", ":"))
 
 
 def _graphs(model: T5, plan: Plan) -> dict[str, Callable[[Source], Layers]]:

@@ -3,23 +3,15 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence, Set
 from itertools import count
-from string import ascii_uppercase, digits
 
 from compress.data.example import Example
 from compress.data.terms import Target, target
 from compress.data.tokens import Vocabulary
+from compress.decoding.speculative.shortlist import common_tokens
+from compress.decoding.speculative.symbols import START, Context, Name
 from compress.records.manifest import Habits
-from compress.runtime.lexicon import spellings
-from compress.runtime.symbols import START, Context, Name
 
 _CLAUSES = "select from join on where group having order limit"
-_SQL = (
-    "select distinct from as join on where and or not in like between is null group by having "
-    "order asc desc limit union all intersect except exists left inner count(*) count(distinct "
-    "sum( avg( min( max( (select t1. t2. t3. t4. t5. t6. = != > >= < <= + - * / , ) ( ' \" % ;"
-)
-"""On the shortlist however few the training queries are."""
-_NUMBERS = (*range(101), *(digit * 10**power for digit in (1, 2, 5) for power in range(2, 7)))
 _LEAST_SIGHTINGS = 6
 _LEAST_CHANCE = 0.02
 _LEAST_CHOICES = 12
@@ -30,9 +22,7 @@ def learn(examples: Sequence[Example], vocabulary: Vocabulary) -> Habits:
     clauses = frozenset(vocabulary.encode(_CLAUSES))
     counts: dict[str, Counter[int]] = defaultdict(Counter)
     situations: dict[str, Counter[int]] = defaultdict(Counter)
-    tokens = {vocabulary.end, *vocabulary.encode(f"{_SQL} {_SQL.upper()}")}
-    tokens.update(vocabulary.encode(" ".join(map(str, _NUMBERS))))
-    tokens.update(spellings(digits, vocabulary), *map(vocabulary.encode_bare, ascii_uppercase))
+    tokens = common_tokens(vocabulary)
     for example in {example.query: example for example in examples}.values():
         query = target(example.query, example.schema, vocabulary)
         for context, symbol in readings(query, vocabulary, clauses):
@@ -88,7 +78,7 @@ def _symbols(query: Target, vocabulary: Vocabulary) -> Iterator[int]:
         elif term.kind == "number" and term.text != "1":
             yield Name.NUMBER
         elif term.kind != "column":
-            yield from ids
+            yield from ids if term.is_generic else [Name.OTHER]
         elif previous in ("alias", "table"):
             yield Name.KEY if joining else Name.MEMBER
         else:

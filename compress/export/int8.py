@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -30,6 +31,7 @@ def quantise(weight: Tensor, levels: int = _LEVELS) -> tuple[Tensor, Tensor]:
     return (weight / scales).round(), scales
 
 
+@lru_cache(2)  # Each export of a search asks three times for the same table.
 def quantise_table(table: Tensor) -> tuple[np.ndarray, np.ndarray]:
     """In MatMulNBits' layout, whose rows also serve the embedding lookup."""
     values, scales = quantise(table.unflatten(1, (-1, math.gcd(table.shape[1], _BLOCK))), 127)

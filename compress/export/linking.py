@@ -17,12 +17,12 @@ from compress.data.example import Example
 from compress.data.terms import Target, target
 from compress.data.tokens import Vocabulary
 from compress.data.values import Matches
+from compress.decoding.speculative.symbols import ROLES
 from compress.export.habits import MOST_RIVALS, readings
+from compress.linking.features import Evidence, Likeness, Meaning, Outline
+from compress.linking.linker import ROUNDS, Role, network
 from compress.progress import track
 from compress.records.manifest import Habits
-from compress.runtime.likeness import Evidence, Likeness, Meaning, Outline
-from compress.runtime.linker import ROUNDS, Role, network
-from compress.runtime.symbols import ROLES
 
 _EPOCHS, _LEAST_STEPS, _MOST_STEPS, _BATCH = 6, 120, 4000, 24
 _MOST_QUESTIONS = 12_000

@@ -11,9 +11,9 @@ import torch.nn.functional as F
 from onnx import TensorProto
 from torch import Tensor
 
+from compress.decoding.speculative.drafter import MOST_GUESSES
 from compress.export.layers import Layers, Source
 from compress.model.t5 import PREFIX, SCHEMA, TEXT, Sublayer
-from compress.runtime.drafts import MOST_GUESSES
 from compress.runtime.static import PADDING, cache_size
 
 _HIDDEN = -30_000.0

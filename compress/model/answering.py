@@ -1,35 +1,74 @@
-"""A checkpoint's answers under any decoding."""
+"""A checkpoint behind the decoding pipeline, so that it can be given the same help as a bundle."""
 
 from collections.abc import Sequence
 from contextlib import nullcontext
 
-from compress.data.tokens import Vocabulary
-from compress.model.generation import generate
+import numpy as np
+import torch
+
+from compress.decoding.branches import Branches, Branching
+from compress.decoding.greedy import DecodeState
+from compress.decoding.pipeline import Levers, Pipeline, Settings
+from compress.decoding.speculative.shortlist import common_tokens
+from compress.model import forward
+from compress.model.checkpoint import Checkpoint
+from compress.model.generation import generate_with_states
 from compress.model.stepping import Stepper
-from compress.model.streams import side_by_side
 from compress.model.t5 import T5
-from compress.progress import track
-from compress.records.cuts import GREEDY, Decoding
-from compress.runtime.branches import Branches
-from compress.runtime.decoding import Question, decode
+from compress.records.manifest import Habits
 
 
-def answer(
-    model: T5, vocabulary: Vocabulary, questions: Sequence[Question], decoding: Decoding
-) -> list[list[int]]:
-    prompts, places = [question.prompt for question in questions], range(len(questions))
-    greedy = (
-        dict(track(generate(model, prompts), "Answering", len(places)))
-        if decoding.beams == 1
-        else {}
+class TorchBackend:
+    batch = 260
+    least_chance = 1.0
+    """Nothing is drafted."""
+
+    def __init__(self, model: T5) -> None:
+        self._model, self.start, self.end = model, model.start, model.end
+
+    def decode(self, states: Sequence[DecodeState]) -> list[Branching]:
+        """In batches. An answer that is held to another token goes on from there alone."""
+        for place, ids, finals in generate_with_states(self._model, [s.prompt for s in states]):
+            state, answer = states[place], list[int]()
+            for token, final in zip(ids, finals.cpu().numpy(), strict=True):
+                state.advance([token], final[None], self.logits)
+                answer += state.tree.tokens
+                if state.done or answer[-1] != token:
+                    break
+            if not state.done:
+                self._finish(state, answer)
+        return [self.branching(state) for state in states]
+
+    def branching(self, state: DecodeState) -> Branching:
+        return lambda: nullcontext(Branches(Stepper(self._model, state.prompt)))
+
+    @torch.inference_mode()
+    def logits(self, finals: np.ndarray) -> np.ndarray:
+        return forward.logits(self._model, torch.as_tensor(finals)).cpu().numpy()
+
+    @torch.inference_mode()
+    def listed_logits(self, finals: np.ndarray, tokens: Sequence[int]) -> np.ndarray:
+        rows = self._model.unembedding[list(tokens)]
+        return forward.logits(self._model, torch.as_tensor(finals), rows).cpu().numpy()
+
+    def embeddings(self, tokens: Sequence[int]) -> np.ndarray:
+        return self._model.embeddings(tokens)
+
+    def _finish(self, state: DecodeState, answer: list[int]) -> None:
+        branches = Branches(Stepper(self._model, state.prompt))
+        while not state.done:
+            finals = branches.finals([tuple(answer)])
+            state.advance([int(self.logits(finals).argmax())], finals, self.logits)
+            answer += state.tree.tokens
+
+
+def checkpoint_pipeline(checkpoint: Checkpoint, levers: Levers) -> Pipeline:
+    """By default the model is unaided, as published figures score it."""
+    unaided = Settings(literals=bool(levers.constrained), shortlist=False, drafts=False)
+    backend = TorchBackend(checkpoint.model)
+    return Pipeline(
+        backend,
+        checkpoint.vocabulary,
+        Habits(tokens=sorted(common_tokens(checkpoint.vocabulary))),
+        levers.applied_to(unaided),
     )
-    if decoding == GREEDY:
-        return [greedy[place] for place in places]
-
-    def search(place: int) -> list[int]:
-        def branching() -> nullcontext[Branches]:
-            return nullcontext(Branches(Stepper(model, prompts[place])))
-
-        return decode(decoding, questions[place], vocabulary, greedy.get(place, []), branching)
-
-    return list(track(side_by_side(search, places), "Searching", len(places)))

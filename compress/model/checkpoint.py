@@ -15,10 +15,9 @@ from safetensors import SafetensorError
 from transformers.modeling_utils import load_state_dict
 from transformers.utils import cached_file
 
-from compress.data.finishing import DATABASE_FIRST
-from compress.data.schema import Schema, Table
 from compress.data.serialise import Serialiser
-from compress.data.tokens import Vocabulary
+from compress.data.tokens import Vocabulary, without_database_name
+from compress.db.schema import Schema, Table
 from compress.errors import CompressError
 from compress.model import device, prefixes
 from compress.model.conversion import convert
@@ -44,6 +43,15 @@ class Checkpoint:
     """The model that it was tuned from, where the checkpoint names one."""
     plain: bool = False
     """Whether transformers loads all of it, with no adapter and no prefix."""
+
+    @property
+    def is_local(self) -> bool:
+        return Path(self.name).is_absolute()
+
+    @property
+    def short_name(self) -> str:
+        """Without the path to it."""
+        return Path(self.name).name if self.is_local else self.name
 
     @cached_property
     def fingerprint(self) -> str:
@@ -91,7 +99,7 @@ def _names_database(model: T5, vocabulary: Vocabulary) -> bool:
     schema = Schema("shop", (Table("product", ("name", "price")),))
     prompt = Serialiser(schema, None, vocabulary).prompt("How many products are there?")
     first = vocabulary.decode(dict(generate(model, [prompt], _FIRST_TOKENS))[0])
-    return bool(DATABASE_FIRST.match(first))
+    return without_database_name(first) != first
 
 
 def _find(name: str, *files: str) -> str | None:

@@ -23,3 +23,15 @@ def use(device: Device) -> None:
 
 def current() -> str:
     return torch.get_default_device().type
+
+
+def has_bf16() -> bool:
+    if current() == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    features = torch.cpu.get_capabilities()
+    return any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+
+
+def mixed_precision() -> torch.autocast:
+    """Products in bf16, where the device has it."""
+    return torch.autocast(current(), torch.bfloat16, enabled=has_bf16())

@@ -14,8 +14,7 @@ from compress.model.t5 import NODE, PREFIX, SCHEMA, T5, TEXT, Sublayer
 SPARSE = 0.12
 """Below this share of non-zero activations, a sparse product is the faster one."""
 
-_FEW_ROWS = 12
-"""With so few, a CPU's product is up to twice as fast with the weights on the left."""
+_HAS_ONEDNN = torch.backends.mkldnn.is_available()
 
 Observer = Callable[[Sublayer, Tensor, Tensor, Tensor], None]
 """Shown each sublayer with its input states, the same normalised, and its units' activations."""
@@ -35,8 +34,12 @@ KeySource = Callable[[Sublayer, Tensor], Keys]
 
 
 def _linear(states: Tensor, weight: Tensor) -> Tensor:
-    if states.is_cpu and states.ndim == 2 and 1 < len(states) <= _FEW_ROWS:
-        return (weight @ states.T).T.contiguous()
+    """oneDNN's product, which `torch.compile` uses too, is up to twice as fast as the default one.
+    It has no gradient."""
+    plain = states.is_cpu and states.dtype == weight.dtype == torch.float32 and states.numel() > 0
+    needs_gradient = torch.is_grad_enabled() and (states.requires_grad or weight.requires_grad)
+    if _HAS_ONEDNN and plain and not needs_gradient and not torch.is_autocast_enabled("cpu"):
+        return torch.ops.mkldnn._linear_pointwise(states, weight, None, "none", [], "")
     return F.linear(states, weight)
 
 
@@ -234,4 +237,4 @@ def _add_output(model: T5, sub: Sublayer, states: Tensor, active: Tensor) -> Ten
             return states + F.embedding_bag(
                 fired % len(output), output, starts, mode="sum", per_sample_weights=strengths
             )
-    return states + active @ output
+    return states + _linear(active, output.T)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import islice, product
+from operator import itemgetter
 
 import torch
 from torch import Tensor
@@ -29,6 +30,13 @@ def generate(
     model: T5, prompts: Sequence[Prompt], limit: int = MOST_NEW_TOKENS
 ) -> Iterator[tuple[int, list[int]]]:
     """Each prompt's index with its answer, which ends with `</s>` unless it was cut off."""
+    return ((index, ids) for index, ids, _ in generate_with_states(model, prompts, limit))
+
+
+def generate_with_states(
+    model: T5, prompts: Sequence[Prompt], limit: int = MOST_NEW_TOKENS
+) -> Iterator[tuple[int, list[int], Tensor]]:
+    """And the decoder's final state that each token was chosen from."""
     return _generate([(model, prompt) for prompt in prompts], limit)
 
 
@@ -37,11 +45,11 @@ def generate_under(
 ) -> list[list[list[int]]]:
     """The answers under each condition. Those that cut only the encoder share their batches."""
     rows = list(product([mask(model, cuts) for cuts in conditions], prompts))
-    answers = (ids for _, ids in sorted(_generate(rows, MOST_NEW_TOKENS)))
+    answers = (ids for _, ids, _ in sorted(_generate(rows, MOST_NEW_TOKENS), key=itemgetter(0)))
     return [list(islice(answers, len(prompts))) for _ in conditions]
 
 
-def _generate(rows: Sequence[Row], limit: int) -> Iterator[tuple[int, list[int]]]:
+def _generate(rows: Sequence[Row], limit: int) -> Iterator[tuple[int, list[int], Tensor]]:
     by_decoder, groups = defaultdict(list), []
     for index, (model, _) in enumerate(rows):
         by_decoder[model.decoder.sublayers].append(index)
@@ -50,8 +58,8 @@ def _generate(rows: Sequence[Row], limit: int) -> Iterator[tuple[int, list[int]]
         parts = batches([rows[i][1] for i in indices], int(_BATCH_BYTES / token_bytes))
         groups += [[indices[place] for place in part] for part in parts]
     answers = side_by_side(lambda own: _decode([rows[i] for i in own], limit), groups)
-    for group, own in zip(groups, answers, strict=True):
-        yield from zip(group, own, strict=True)
+    for group, (ids, finals) in zip(groups, answers, strict=True):
+        yield from zip(group, ids, finals, strict=True)
 
 
 def _encode(rows: Sequence[Row]) -> Tensor:
@@ -66,11 +74,12 @@ def _encode(rows: Sequence[Row]) -> Tensor:
     return torch.cat([encoded[index] for index in range(len(rows))])
 
 
-def _decode(batch: Sequence[Row], limit: int) -> list[list[int]]:
+def _decode(batch: Sequence[Row], limit: int) -> tuple[list[list[int]], list[Tensor]]:
     model, prompts = batch[0][0], [prompt for _, prompt in batch]
     cross = forward.cross_keys(model, Tokens.of(prompts), _encode(batch))
     cross = {name: Keys(k.pairs.contiguous(), k.bias, k.sections) for name, k in cross.items()}
     answers: list[list[int]] = [[] for _ in prompts]
+    finals: dict[int, list[Tensor]] = {id(answer): [] for answer in answers}
     past: dict[str, Tensor] = {}
     live, rows = answers, list(range(len(prompts)))
 
@@ -96,6 +105,7 @@ def _decode(batch: Sequence[Row], limit: int) -> list[list[int]]:
         chosen = (scores.numpy() if scores.is_cpu else scores).argmax(1).tolist()
         for row, token in zip(rows, chosen, strict=True):
             live[row].append(token)
+            finals[id(live[row])].append(states[row])
         rows = [row for row in rows if live[row][-1] != model.end]
         if not rows:
             break
@@ -107,4 +117,4 @@ def _decode(batch: Sequence[Row], limit: int) -> list[list[int]]:
                 for name, k in cross.items()
             }
             live, rows = [live[row] for row in rows], list(range(len(rows)))
-    return answers
+    return answers, [torch.stack(states) for states in finals.values()]

@@ -2,30 +2,31 @@
 
 import random
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from importlib.metadata import version
 from itertools import chain
 from pathlib import Path
 
 from compress.data import sampling
-from compress.data.dataset import fingerprint, has_split, load_split
+from compress.data.dataset import fingerprint, has_split, is_users_own, load_split
 from compress.data.example import Example
-from compress.data.finishing import finish
 from compress.data.serialise import Prompt, serialise
 from compress.data.terms import target
+from compress.db.database import Database
+from compress.decoding.postprocess import unaided_sql
 from compress.errors import CompressError
+from compress.linking.filtering import fit_by_spelling
 from compress.model import crew
-from compress.model.answering import answer
 from compress.model.chances import Case, Chances, by_node, sweep
 from compress.model.checkpoint import Checkpoint
 from compress.model.generation import generate_under
 from compress.model.sweep import Intervention
 from compress.progress import track
 from compress.records.analysis import Subject
-from compress.records.cuts import GREEDY, Cut, Decoding, Matching
+from compress.records.cuts import Cut, Matching
 from compress.records.journal import Journal
-from compress.records.scores import Difference, Verdict
-from compress.runtime.decoding import Question
+from compress.records.scores import Difference, Metric, Verdict
 from compress.scoring.scorer import Scorer, compare, summarise
 
 SAMPLE = 200
@@ -52,17 +53,23 @@ class Lab:
         self.data, self.examples = data, load_split(data, "dev")
         self.checkpoint = checkpoint
         self.model, self.vocabulary = self.checkpoint.model, self.checkpoint.vocabulary
-        self.prompts = serialise(self.examples, self.vocabulary, matching)
+        self.prompts = fit_by_spelling(
+            serialise(self.examples, self.vocabulary, matching),
+            self.vocabulary,
+            self.model.embeddings,
+        )
+        self.metric: Metric = "strict execution" if is_users_own(data) else "execution"
+        """What a budget is judged by."""
         held = sampling.held_out(self.examples)
         self.choosing = [index for index, out in enumerate(held) if not out]
         self.held_out = [index for index, out in enumerate(held) if out]
         self.subject = Subject(
-            model=self.checkpoint.name,
+            model=self.checkpoint.short_name,
             model_fingerprint=self.checkpoint.fingerprint,
             shape=self.model.shape,
             input_format=self.vocabulary.input_format,
             matching=matching,
-            data=str(data.resolve()),
+            data=data.resolve().name,
             data_fingerprint=fingerprint(self.examples),
             questions=len(self.examples),
             choosing_databases=self._databases(self.choosing),
@@ -79,6 +86,12 @@ class Lab:
         self.limit = limit
         self._clean: dict[int, str] = {}
         self._chances: dict[float, Chances] = {}
+
+    def former_fingerprint(self) -> str:
+        """Releases before 0.4 counted a virtual table's shadow tables as part of the schema."""
+        paths = {example.database for example in self.examples}
+        schemas = {path: Database(path).schema(shadow_tables=True) for path in paths}
+        return fingerprint([replace(e, schema=schemas[e.database]) for e in self.examples])
 
     def sample(self, pool: Sequence[int] | None = None, size: int | None = None) -> list[int]:
         pool = range(len(self.examples)) if pool is None else pool
@@ -106,20 +119,6 @@ class Lab:
                 found[cuts] |= own
         return [[found[cuts][index] for index in questions] for cuts in conditions]
 
-    def clean_answers(self, questions: Sequence[int], decoding: Decoding) -> list[str]:
-        if decoding == GREEDY:
-            return self.answers((), questions)
-
-        def compute() -> list[str]:
-            asked = [
-                Question(self.prompts[i], self.examples[i].database, self.examples[i].schema)
-                for i in questions
-            ]
-            pairs = zip(answer(self.model, self.vocabulary, asked, decoding), asked, strict=True)
-            return [finish(ids, own.prompt, self.vocabulary) for ids, own in pairs]
-
-        return self.journal.remember(("clean", decoding, questions), list[str], compute)
-
     def written(self, question: int, sql: str) -> list[int]:
         """An answer as the model's tokens."""
         lead = self.vocabulary.lead(self.examples[question].schema.db_id)
@@ -130,9 +129,13 @@ class Lab:
         return [self.scorer.score(self.examples[index], sql) for index, sql in pairs]
 
     def change(
-        self, questions: Sequence[int], before: Sequence[Verdict], after: Sequence[Verdict]
+        self,
+        questions: Sequence[int],
+        before: Sequence[Verdict],
+        after: Sequence[Verdict],
+        metric: Metric = "execution",
     ) -> Difference:
-        return compare([self.examples[index] for index in questions], before, after)
+        return compare([self.examples[index] for index in questions], before, after, metric)
 
     def check_clean_accuracy(self) -> None:
         # A very small sample can be all wrong by chance, so a second one must agree.
@@ -141,7 +144,7 @@ class Lab:
             if summarise(verdicts).execution >= _LEAST_ACCURACY:
                 return
         raise CompressError(
-            f"The clean model answers under {_LEAST_ACCURACY:.0f}% of the questions correctly, so "
+            f"The model answers under {_LEAST_ACCURACY:.0f}% of the questions correctly, so "
             "every cut would look free. Is it tuned for text-to-SQL, on inputs laid out as "
             f"'question{self.prompts[0].lead} | db_id | table : column , column'? See "
             "--input-format."
@@ -239,7 +242,10 @@ class Lab:
         results = crew.spread(partial(generate_under, prompts=prompts), self.model, jobs)
         for answers in chain.from_iterable(track(results, title, len(jobs))):
             rows = zip(questions, answers, prompts, strict=True)
-            yield {index: finish(ids, prompt, self.vocabulary) for index, ids, prompt in rows}
+            yield {
+                index: unaided_sql(ids, prompt.schema, self.vocabulary)
+                for index, ids, prompt in rows
+            }
 
     def _databases(self, questions: Sequence[int]) -> tuple[str, ...]:
         return tuple(sorted({self.examples[index].schema.db_id for index in questions}))

@@ -1,13 +1,18 @@
 """A tuned model, written as a folder that `checkpoint.load` reads."""
 
 import copy
+import os
+import re
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
+from safetensors import SafetensorError
 
+from compress.errors import CompressError
 from compress.model import prefixes
 from compress.model.checkpoint import Checkpoint
 from compress.model.conversion import linears
@@ -16,10 +21,27 @@ from compress.model.t5 import T5
 CONFIGS = ("config.json", "adapter_config.json")
 
 
-@torch.no_grad()
 def save(start: Checkpoint, tuned: T5, tokens: Sequence[int], folder: Path) -> None:
-    """LoRA is a PEFT adapter where `start` can be its base. `tokens` were added to the
-    vocabulary."""
+    """Writes the model and its tokenizer. `tokens` were added to the vocabulary.
+
+    A write that the system refuses is an `OSError`, whichever library made it.
+    """
+    try:
+        _save_weights(start, tuned, tokens, folder)
+    except SafetensorError as error:
+        if found := re.search(r"os error (\d+)", str(error)):
+            number = int(found[1])
+            raise OSError(number, os.strerror(number), str(folder)) from error
+        raise CompressError(f"Cannot write the model to {folder}: {error}") from error
+    tokenizer_file = _save_tokenizer(start.tokenizer, folder)
+    # safetensors makes files that only their owner can read. Python's have the umask's mode.
+    for weights_file in folder.glob("*.safetensors"):
+        shutil.copymode(tokenizer_file, weights_file)
+
+
+@torch.no_grad()
+def _save_weights(start: Checkpoint, tuned: T5, tokens: Sequence[int], folder: Path) -> None:
+    """LoRA is a PEFT adapter where `start` can be its base."""
     model, original = tuned.to("cpu"), copy.deepcopy(start.original)
     # PEFT takes every T5's tables for tied, and would load added tokens into the wrong one.
     fits = start.plain and (not tokens or original.lm_head.weight is original.shared.weight)
@@ -33,7 +55,17 @@ def save(start: Checkpoint, tuned: T5, tokens: Sequence[int], folder: Path) -> N
             safetensors.torch.save_file(state, folder / "model.safetensors", {"format": "pt"})
         else:
             _merged(original, model).save_pretrained(folder)
-    start.tokenizer.save_pretrained(folder)
+
+
+def _save_tokenizer(tokenizer: Any, folder: Path) -> Path:
+    """tokenizers reports a full disk as a bare `Exception`, so Python writes its file instead, and
+    transformers only the configuration."""
+    configuration = copy.copy(tokenizer)
+    configuration._save_pretrained = lambda file_names, **_: file_names
+    configuration.save_pretrained(folder)
+    path = folder / "tokenizer.json"
+    path.write_text(tokenizer.backend_tokenizer.to_str(pretty=True), encoding="utf-8")
+    return path
 
 
 def _merged(original: Any, model: T5) -> Any:

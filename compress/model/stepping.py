@@ -5,12 +5,12 @@ import torch
 from torch import Tensor
 
 from compress.data.serialise import Prompt
+from compress.decoding.branches import Scores
+from compress.decoding.greedy import UNSEEN
 from compress.model import forward
 from compress.model.batches import Tokens
 from compress.model.forward import Keys
 from compress.model.t5 import T5, Sublayer
-from compress.runtime.branches import Scores
-from compress.runtime.writer import UNSEEN
 
 
 class Stepper:
@@ -18,12 +18,14 @@ class Stepper:
 
     placed, room = True, 1 << 20
 
+    @torch.inference_mode()
     def __init__(self, model: T5, prompt: Prompt) -> None:
         self._model, source = model, Tokens.of([prompt])
         self._cross = forward.cross_keys(model, source, forward.encode(model, source))
         self._past: dict[str, Tensor] = {}
         self.start, self.front = model.start, model.decoder.placed
 
+    @torch.inference_mode()
     def feed(self, tokens: list[int], kept: list[int], distances: np.ndarray) -> np.ndarray:
         model, new, apart = self._model, Tokens.pack([tokens]), torch.as_tensor(distances)
         reach = model.decoder.positions.shape[1] // 2
@@ -41,6 +43,7 @@ class Stepper:
         every, states = forward.decoder_keys(keys, self._cross), model.embedding[new.ids]
         return forward.run(model, model.decoder.sublayers, states, new, every).cpu().numpy()
 
+    @torch.inference_mode()
     def logits(self, finals: np.ndarray, listed: bool) -> Scores:
         found = forward.logits(self._model, torch.as_tensor(finals)).cpu().numpy()
         return range(found.shape[1]), found

@@ -5,11 +5,12 @@ clean model's heads and V the vocabulary.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, is_dataclass, replace
 from functools import lru_cache
 from typing import Any, Literal, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -140,6 +141,9 @@ class T5:
             return value
 
         return moved(self)
+
+    def embeddings(self, tokens: Sequence[int]) -> np.ndarray:
+        return self.embedding[list(tokens)].cpu().numpy()
 
     def normalise(self, states: Tensor, weight: Tensor) -> Tensor:
         # Half the passes over memory that torch.rms_norm makes on a CPU.

@@ -1,5 +1,7 @@
 """What a plan is set beside in the report: the paper's cuts, and plans that need no analysis."""
 
+from dataclasses import dataclass
+
 import torch
 
 from compress.model import measures
@@ -19,6 +21,15 @@ _FAMOUS = {
     "decoder-fusion": ("cross-attention to the question", FUSION[1], "all"),
     "both-fusions": ("both: S→T, and cross-attention to the question", FUSION[2], "all"),
 }
+
+
+@dataclass(frozen=True)
+class Controls:
+    """What `--baselines` adds."""
+
+    plans: tuple[Baseline, ...] = ()
+    healed: Plan | None = None
+    """The unpruned model, healed for as long as the plan was."""
 
 
 def famous_cuts(workshop: Workshop, plan: Plan) -> tuple[tuple[FamousCut, ...], dict[str, float]]:
@@ -53,16 +64,15 @@ def famous_cuts(workshop: Workshop, plan: Plan) -> tuple[tuple[FamousCut, ...], 
     return tuple(cuts), dict(zip(parts, speedups[len(plans) :], strict=True))
 
 
-def against_baselines(
-    workshop: Workshop, trials: Trials, ladder: Ladder, plan: Plan
-) -> tuple[Baseline, ...]:
+def against_baselines(workshop: Workshop, trials: Trials, ladder: Ladder, plan: Plan) -> Controls:
     """Each gets the same focus and refit as the plan, or as much healing as the plan had."""
-    plans = {}
+    plans, seconds = {}, healed.seconds(workshop.run.healed, plan.healed)
     for name, cuts in baselines(workshop.model, ladder.costs(plan), ladder.saving(plan)).items():
         plans[name] = plan.model_copy(update={"cuts": cuts, "healed": None})
         if plan.healed:
-            plans[name] = ladder.heal(
-                plans[name], healed.seconds(workshop.run.healed, plan.healed), name
-            )
+            plans[name] = ladder.heal(plans[name], seconds, name)
     pairs = zip(plans.items(), workshop.speedups(list(plans.values())), strict=True)
-    return tuple(Baseline(**dict(trials.run(*named)), speedup=speedup) for named, speedup in pairs)
+    return Controls(
+        tuple(Baseline(**dict(trials.run(*named)), speedup=speedup) for named, speedup in pairs),
+        ladder.heal(plan.only(), seconds, "the unpruned model") if plan.healed else None,
+    )

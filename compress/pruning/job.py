@@ -4,14 +4,16 @@ from dataclasses import dataclass
 
 from compress.errors import CompressError
 from compress.model.lab import Lab
-from compress.pruning.comparisons import against_baselines
+from compress.pruning.calibration import calibrate
+from compress.pruning.comparisons import Controls, against_baselines
 from compress.pruning.ladder import Ladder
 from compress.pruning.proof import prove
 from compress.pruning.search import Choice, search
 from compress.pruning.trials import Trials
 from compress.pruning.workshop import Workshop
 from compress.records.cuts import Decoding, Device, Plan
-from compress.records.proof import Baseline, Proof
+from compress.records.manifest import amend_manifest
+from compress.records.proof import Proof
 from compress.records.run import Run
 
 
@@ -43,10 +45,13 @@ def run_job(lab: Lab, run: Run, order: Order) -> Proof:
         choice = Choice(
             ladder.heal(given, 60 * minutes, "the plan") if minutes else given, "the plan"
         )
-    bundle, others = workshop.bundle(choice.plan), tuple[Baseline, ...]()
-    if order.baselines:
-        others = against_baselines(workshop, trials, ladder, choice.plan)
-    proof = prove(workshop, trials, choice, budget, others)
+    plan, bundle = choice.plan, workshop.bundle(choice.plan)
+    controls = against_baselines(workshop, trials, ladder, plan) if order.baselines else Controls()
+    outcomes = trials.outcomes(choice.name, plan, lab.choosing)
+    right = [v.passes(lab.metric) for v in trials.verdicts(choice.name, plan, lab.choosing)]
+    amend_manifest(bundle, confidence=calibrate([o.features for o in outcomes], right))
+    proof = prove(workshop, trials, choice, budget, controls)
+    amend_manifest(bundle, verdict=proof.verdict)
     run.install(bundle, choice.plan, proof)
     workshop.discard_bundles()
     return proof

@@ -61,7 +61,10 @@ class Ladder:
         below = plan = base.model_copy(
             update={"refit": self._workshop.can_refit and base.target == "cpu"}
         )
-        few = len(self._workshop.lab.choosing) < SAMPLE  # Too few to tell close rungs apart.
+        lab = self._workshop.lab
+        few = (
+            min(len(lab.choosing), lab.size(SAMPLE)) < SAMPLE
+        )  # Too few to tell close rungs apart.
         for saving in SAVINGS[base.target][:: 1 + few]:
             cuts = plan.cuts
             if cached and cached not in cuts and self._cache_pays(cached, below, plan):

@@ -2,20 +2,18 @@
 
 import random
 import re
-import sqlite3
 from collections.abc import Sequence
-from contextlib import closing
 from functools import cache, lru_cache
 from pathlib import Path
 
-from compress.data.database import connect, quote
 from compress.data.example import Example
-from compress.data.schema import Schema
 from compress.data.serialise import USUAL_TOKENS, Prompt, Serialiser
 from compress.data.terms import target
 from compress.data.tokens import Vocabulary
 from compress.data.values import Matches, training_matches
 from compress.data.variants import Variants
+from compress.db.database import Database
+from compress.db.schema import Schema
 from compress.errors import CompressError
 from compress.records.cuts import Matching
 
@@ -110,18 +108,16 @@ def _rows(database: Path, schema: Schema) -> list[tuple[str, list[Row]]]:
     if not database.exists():
         return []
     found = []
-    with closing(connect(database)) as connection:
-        stored = connection.execute("SELECT lower(name) FROM sqlite_master WHERE type = 'table'")
-        names = {name for (name,) in stored}
-        for table in (own for own in schema.tables if own.name.lower() in names):
-            try:
-                cursor = connection.execute(f"SELECT * FROM {quote(table.name)} LIMIT {_MOST_ROWS}")
-                columns = [name for name, *_ in cursor.description]
-                rows = [
-                    [(name, cell) for name, cell in zip(columns, row, strict=True) if usable(cell)]
-                    for row in cursor
-                ]
-            except sqlite3.DatabaseError as error:
-                raise CompressError(f"Cannot read {database}: {error}.") from error
-            found += [(table.name, [*filter(None, rows)])] * any(rows)
+    for number, columns, cells in Database(database).first_rows(schema, _MOST_ROWS):
+        names = [schema.name(number, column) for column in columns]
+        rows = [
+            [
+                (name, cell)
+                for name, cell in zip(names, row, strict=True)
+                if cell is not None and usable(cell)
+            ]
+            for row in cells
+        ]
+        if any(rows):
+            found.append((schema.name(number, -1), [row for row in rows if row]))
     return found

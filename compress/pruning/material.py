@@ -15,13 +15,13 @@ from compress.data.values import Matches, training_matches
 from compress.data.variants import Variants, some_tables
 from compress.export import linking
 from compress.export.habits import learn
+from compress.linking.features import meaning_of
+from compress.linking.linker import Linker, Links, Role
 from compress.model.batches import Batch, forced
 from compress.model.checkpoint import Checkpoint
 from compress.records.cuts import Focus, Matching
 from compress.records.journal import Journal
 from compress.records.manifest import Habits
-from compress.runtime.likeness import meaning_of
-from compress.runtime.linker import Linker, Links, Role
 
 _TOKENS = 640
 """In a batch. Training gains more from many small steps than from faster products."""
@@ -39,8 +39,7 @@ class Material:
     ) -> None:
         self.training, self._journal, self._matching = training, journal, matching
         self._vocabulary, self._start = checkpoint.vocabulary, checkpoint.model.start
-        embedding = checkpoint.model.embedding
-        self._meaning = meaning_of(self._vocabulary, lambda ids: embedding[list(ids)].cpu().numpy())
+        self._meaning = meaning_of(self._vocabulary, checkpoint.model.embeddings)
         self._serialiser = cache(lambda schema: Serialiser(schema, None, self._vocabulary))
         self._likeness = cache(lambda schema: self._linker.prepare(schema))
 

@@ -1,4 +1,4 @@
-"""The exported bundle against the clean model, on the held-out half."""
+"""The exported bundle against the baseline, on the held-out half."""
 
 import tempfile
 from collections.abc import Sequence
@@ -11,14 +11,16 @@ from compress.bench.race import Race, machine
 from compress.export.encoder import cached_depth
 from compress.model.lab import Lab
 from compress.model.t5 import T5
-from compress.pruning.comparisons import famous_cuts
+from compress.pruning import healed
+from compress.pruning.calibration import assess
+from compress.pruning.comparisons import Controls, famous_cuts
 from compress.pruning.costs import cache_hits
 from compress.pruning.search import Choice
 from compress.pruning.surgery import prune
 from compress.pruning.trials import Trials
 from compress.pruning.workshop import Workshop
 from compress.records.cuts import Plan
-from compress.records.proof import Baseline, Changed, Comparison, Focusing, Kept, Proof
+from compress.records.proof import Changed, Comparison, Focusing, Kept, Proof
 from compress.records.scores import Verdict
 from compress.records.timing import Benchmark
 from compress.runtime.translator import default_threads
@@ -30,20 +32,30 @@ _TRANSFORMERS_QUESTIONS = (12, 60)
 
 
 def prove(
-    workshop: Workshop, trials: Trials, choice: Choice, budget: float, baselines: Sequence[Baseline]
+    workshop: Workshop, trials: Trials, choice: Choice, budget: float, controls: Controls
 ) -> Proof:
     lab, plan = workshop.lab, choice.plan
     questions = lab.held_out + lab.choosing
     famous, parts = famous_cuts(workshop, plan)
-    halves = [lab.clean_answers(half, plan.decoding) for half in (lab.held_out, lab.choosing)]
-    clean = lab.score(questions, halves[0] + halves[1])
-    benchmark, answers = _race(workshop, plan)
-    pruned = lab.score(questions, answers + trials.answers(choice.name, plan))
+    clean = trials.baseline(plan, lab.held_out) + trials.baseline(plan, lab.choosing)
+    benchmark, answers, confidences = _race(workshop, plan)
+    pruned = lab.score(lab.held_out, answers) + trials.verdicts(choice.name, plan, lab.choosing)
     count, model = len(lab.held_out), prune(lab.model, plan.cuts)
     held_out = _compare(lab, lab.held_out, clean[:count], pruned[:count])
     seen = [workshop.material.focused(lab.prompts[i], plan.focus) for i in lab.held_out]
+
+    def against_baseline(name: str, other: Plan) -> Comparison:
+        verdicts = trials.verdicts(name, other, lab.held_out)
+        return _compare(lab, lab.held_out, clean[:count], verdicts)
+
     return Proof(
         budget=budget,
+        metric=lab.metric,
+        same_help=True,
+        pruned_nothing=not plan.cuts and not plan.focus,
+        healing_minutes=healed.seconds(workshop.run.healed, plan.healed) / 60,
+        healed_baseline=controls.healed and against_baseline("healing alone", controls.healed),
+        calibration=assess(confidences, [verdict.passes(lab.metric) for verdict in pruned[:count]]),
         decoding=plan.decoding,
         met=held_out.change.points >= -budget,
         proved=held_out.change.low >= -budget,
@@ -57,11 +69,13 @@ def prove(
                 gold=lab.examples[index].query,
                 clean=before.sql,
                 pruned=after.sql,
-                fixed=bool(after.execution),
-                errors=() if after.execution else classify(lab.examples[index], after.sql, False),
+                fixed=bool(after.passes(lab.metric)),
+                errors=()
+                if after.passes(lab.metric)
+                else classify(lab.examples[index], after.sql, False),
             )
             for index, before, after in zip(lab.held_out, clean, pruned, strict=False)
-            if before.execution != after.execution
+            if before.passes(lab.metric) != after.passes(lab.metric)
         ],
         benchmark=benchmark,
         clean_parameters=lab.model.parameters,
@@ -74,19 +88,20 @@ def prove(
         cuts_speedup=parts["cuts"],
         focus=Focusing(
             speedup=parts["focus"],
+            change=against_baseline("the focus alone", plan.only(focus=plan.focus)).change,
             tokens=fmean(len(lab.prompts[i].ids) for i in lab.held_out),
             kept=fmean(len(prompt.ids) for prompt in seen),
         )
         if plan.focus
         else None,
         ladder=choice.ladder,
-        baselines=baselines,
+        baselines=controls.plans,
         famous_cuts=famous,
     )
 
 
-def _race(workshop: Workshop, plan: Plan) -> tuple[Benchmark, list[str]]:
-    """The answers that are scored come from the very calls that are timed."""
+def _race(workshop: Workshop, plan: Plan) -> tuple[Benchmark, list[str], list[float]]:
+    """The answers that are scored come, with their confidences, from the calls that are timed."""
     lab, (fewest, most) = workshop.lab, _TRANSFORMERS_QUESTIONS
     race = Race(
         [lab.examples[index] for index in lab.held_out],
@@ -97,12 +112,18 @@ def _race(workshop: Workshop, plan: Plan) -> tuple[Benchmark, list[str]]:
     with tempfile.TemporaryDirectory(dir=workshop.run.work) as folder:
         field = [
             entrants.bundle(entrants.BUNDLE, workshop.bundle(plan)),
-            entrants.bundle(entrants.CLEAN_BUNDLE, workshop.bundle(plan.only())),
+            replace(
+                entrants.bundle(entrants.CLEAN_BUNDLE, workshop.bundle(plan.only())),
+                most_questions=max(workshop.scaled(len(lab.held_out)), most),
+            ),
         ]
         if not (not_run := entrants.without_prefixes(lab.checkpoint)):
             transformers = entrants.transformers(lab.checkpoint, Path(folder), workshop.runs_on)
             field.append(
-                replace(transformers, most_questions=min(max(len(lab.held_out) // 8, fewest), most))
+                replace(
+                    transformers,
+                    most_questions=min(max(len(lab.held_out) // 8, fewest), workshop.scaled(most)),
+                )
             )
         laps = race.run(field, [default_threads()] * len(field))
         systems = [
@@ -110,16 +131,21 @@ def _race(workshop: Workshop, plan: Plan) -> tuple[Benchmark, list[str]]:
         ]
     sample = f"the {len(lab.held_out):,} held-out questions, shuffled, each asked once"
     sample += entrants.decoding_note(plan.decoding)
-    answers = [sql for _, sql in sorted(zip(race.order, laps[0].answers, strict=True))]
-    return Benchmark(
-        machine=machine(workshop.runs_on), sample=sample, systems=systems, not_run=not_run
-    ), answers
+    turns = sorted(range(len(race.order)), key=race.order.__getitem__)
+    answers = [laps[0].answers[turn] for turn in turns]
+    return (
+        Benchmark(
+            machine=machine(workshop.runs_on), sample=sample, systems=systems, not_run=not_run
+        ),
+        answers,
+        [laps[0].confidences[turn] for turn in turns],
+    )
 
 
 def _compare(
     lab: Lab, questions: Sequence[int], clean: Sequence[Verdict], pruned: Sequence[Verdict]
 ) -> Comparison:
-    change = lab.change(questions, clean, pruned)
+    change = lab.change(questions, clean, pruned, lab.metric)
     return Comparison(clean=summarise(clean), pruned=summarise(pruned), change=change)
 
 

@@ -53,11 +53,12 @@ def search(
                 yield plan, trials.run(f"healed/{path.name}", plan)
 
     def unhealed(base: Plan, note: str) -> Iterator[tuple[Plan, Trial]]:
-        yield base, trials.run(f"no cuts{note}", base)
+        climbed = {base: trials.run(f"no cuts{note}", base)}
         for name, plan in ladder.unhealed(base):
-            yield plan, (trial := trials.run(name + note, plan))
-            if _POINTS_A_NAT * trial.divergence > budget + _PAST_THE_BUDGET:
+            climbed[plan] = trials.run(name + note, plan)
+            if _expected(climbed)[plan] < -budget - _PAST_THE_BUDGET:
                 break
+        yield from climbed.items()
 
     tried, expected, fitting = {plain: trials.run("no cuts", plain)}, dict[Plan, float](), []
     focused = [unhealed(plain.only(focus=_FOCUS), ", focused")] * focusing
@@ -96,8 +97,7 @@ def trend(trials: Sequence[Trial]) -> list[float]:
     points = np.array([trial.change.points for trial in trials])
     if len(set(divergence)) < 2:
         return points.tolist()
-    slope = min(np.polyfit(divergence, points, 1)[0], 0)
-    return (points.mean() + slope * (divergence - divergence.mean())).tolist()
+    return (points.mean() + _slope(trials) * (divergence - divergence.mean())).tolist()
 
 
 def fits(trial: Trial, expected: float, budget: float) -> bool:
@@ -107,8 +107,18 @@ def fits(trial: Trial, expected: float, budget: float) -> bool:
 
 
 def _expected(trials: dict[Plan, Trial]) -> dict[Plan, float]:
+    """Without healing, a gain is taken for luck: a plan is charged for all its divergence."""
+    cost = max(-_slope(list(trials.values())), _POINTS_A_NAT)
     # Healing also learns from the gold queries, so its divergence is not all harm.
     return {
-        plan: points if plan.healed else min(points, -_POINTS_A_NAT * trial.divergence)
+        plan: points if plan.healed else min(points, -cost * trial.divergence)
         for (plan, trial), points in zip(trials.items(), trend(list(trials.values())), strict=True)
     }
+
+
+def _slope(trials: Sequence[Trial]) -> float:
+    """In points a nat."""
+    divergence = [trial.divergence for trial in trials]
+    if len(set(divergence)) < 2:
+        return 0
+    return min(np.polyfit(divergence, [trial.change.points for trial in trials], 1)[0], 0)

@@ -64,7 +64,8 @@ def _gradients(
     def observe(sub: Sublayer, states: Tensor, normed: Tensor, active: Tensor) -> None:
         seen[sub] = active if active.requires_grad else active.requires_grad_()
 
-    states = forward.force(model, *batch, observe)
+    with device.mixed_precision():
+        states = forward.force(model, *batch, observe)
     with torch.no_grad():
         top = forward.logits(model, states).topk(_RIVALS)
         chances = (top.values / _TEMPERATURE).softmax(1)
@@ -73,4 +74,7 @@ def _gradients(
         direction = (mix[..., None] * model.unembedding[top.indices]).sum(1)
     total = (model.normalise(states, model.decoder.norm) * direction).sum()
     gradients = torch.autograd.grad(total, list(seen.values()))
-    return {sub: (seen[sub].detach(), own) for sub, own in zip(seen, gradients, strict=True)}
+    return {
+        sub: (seen[sub].detach().float(), own.float())
+        for sub, own in zip(seen, gradients, strict=True)
+    }

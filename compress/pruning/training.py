@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import count, islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -22,8 +22,6 @@ from compress.records.base import write_atomically
 _WARM_UP_STEPS = 10
 _CHECKPOINT_SECONDS = 120
 _JUDGEMENTS = 8
-
-Batch = TypeVar("Batch")
 
 
 class Batches(int):
@@ -42,6 +40,10 @@ class Schedule:
     """The last share of the length, over which the rate falls to zero."""
     together: bool = True
     """Each process takes one batch a step. The loss and the batches must then be picklable."""
+    judgements: int = _JUDGEMENTS
+    """After the one at the start."""
+    deadline: float | None = None
+    """By `time.monotonic`. A length in seconds is run through faster where it would end later."""
 
 
 @dataclass
@@ -54,14 +56,7 @@ class Progress:
     best: list[Tensor] = field(default_factory=list)
 
 
-def has_bf16() -> bool:
-    if device.current() == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    features = torch.cpu.get_capabilities()
-    return any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
-
-
-def train(
+def train[Batch](
     weights: Tunable,
     loss: Callable[[T5, Batch], Tensor],
     batches: Callable[[int], list[Batch]],
@@ -74,10 +69,11 @@ def train(
     optimiser = torch.optim.Adam(leaves, betas=(0.9, 0.98), eps=1e-10, fused=True)
     state = _resume(checkpoint, leaves, optimiser)
     stream, saved = _shuffled(batches, state), time.monotonic()
+    saved_steps, judgements = state.steps, schedule.judgements
     shared, width = (weights, loss, schedule.together), crew.size() if schedule.together else 1
 
     def save() -> None:
-        if checkpoint:
+        if checkpoint and state.steps > saved_steps:
             torch.save((vars(state), leaves, optimiser.state_dict()), content := io.BytesIO())
             write_atomically(checkpoint, content.getvalue())
 
@@ -103,23 +99,38 @@ def train(
                 raise CompressError("Training has diverged: a gradient is not finite.")
             optimiser.step()
             optimiser.zero_grad()
-            state.spent += width if isinstance(length, Batches) else time.monotonic() - start
-            if _JUDGEMENTS * state.spent // length > _JUDGEMENTS * before // length:
+            if isinstance(length, Batches):
+                state.spent += width
+            else:
+                state.spent = _spent_after_step(schedule, before, start)
+            if judgements * state.spent // length > judgements * before // length:
                 consult()
             if time.monotonic() - saved >= _CHECKPOINT_SECONDS:
                 save()
-                saved = time.monotonic()
+                saved, saved_steps = time.monotonic(), state.steps
     save()
     for leaf, best in zip(leaves, state.best, strict=False):
         leaf.data = best
     return state
 
 
+def _spent_after_step(schedule: Schedule, spent: float, start: float) -> float:
+    """A step uses as large a share of the length that is left as of the time that is left. So the
+    rate reaches zero at the deadline, whatever judging and checkpoints have taken."""
+    seconds = time.monotonic() - start
+    if schedule.deadline is None:
+        return spent + seconds
+    time_left = schedule.deadline - start
+    if time_left < 2 * seconds:  # Another step would end too late.
+        return schedule.length
+    return spent + seconds * max((schedule.length - spent) / time_left, 1)
+
+
 def _backward(shared: tuple[Tunable, Callable[[T5, Any], Tensor], bool], batch: object) -> None:
     weights, loss, together = shared
     if together := together and crew.size() > 1:
         crew.copy_first(weights.leaves)
-    with torch.autocast(device.current(), torch.bfloat16, enabled=has_bf16()):
+    with device.mixed_precision():
         value = loss(weights.model(), batch)
     value.backward()
     if together:
@@ -136,7 +147,7 @@ def _resume(path: Path | None, leaves: list[Tensor], optimiser: torch.optim.Opti
     return Progress(**progress)
 
 
-def _shuffled(batches: Callable[[int], list[Batch]], state: Progress) -> Iterator[Batch]:
+def _shuffled[Batch](batches: Callable[[int], list[Batch]], state: Progress) -> Iterator[Batch]:
     for number in count(state.rounds):
         some, state.rounds = batches(number), number + 1
         yield from random.Random(number).sample(some, len(some))

@@ -1,10 +1,11 @@
-"""Trying a plan on the choosing half. The held-out half is never seen here."""
+"""Trying a plan's exported bundle on some questions, beside the baseline."""
 
 from functools import lru_cache, partial
 
 import torch
 from torch import Tensor
 
+from compress.decoding.answer import Outcome
 from compress.model import forward
 from compress.model.batches import Batch, forced
 from compress.model.t5 import T5
@@ -12,6 +13,7 @@ from compress.progress import track
 from compress.pruning.workshop import Workshop
 from compress.records.cuts import Focus, Plan
 from compress.records.proof import Trial
+from compress.records.scores import Verdict
 from compress.runtime.engine import Engine
 from compress.runtime.translator import default_threads
 
@@ -25,11 +27,8 @@ class Trials:
         self._reference = lru_cache(1)(self._clean_chances)
 
     def run(self, name: str, plan: Plan) -> Trial:
-        lab, half = self._lab, self._lab.choosing
-        clean, own = (
-            lab.score(half, lab.clean_answers(half, plan.decoding)),
-            lab.score(half, self.answers(name, plan)),
-        )
+        """On the choosing half."""
+        half = self._lab.choosing
         size, parameters = self._journal.remember(
             ("size", plan), tuple[int, int], partial(self._size, plan)
         )
@@ -38,23 +37,35 @@ class Trials:
             parameters=parameters,
             size=size,
             divergence=self.divergence(plan),
-            change=lab.change(half, clean, own),
+            change=self._lab.change(
+                half, self.baseline(plan, half), self.verdicts(name, plan, half), self._lab.metric
+            ),
         )
 
-    def answers(self, name: str, plan: Plan) -> list[str]:
-        """Of the plan's exported bundle."""
+    def baseline(self, plan: Plan, questions: list[int]) -> list[Verdict]:
+        """Of the unpruned model in fp32. It runs in the bundle's own runtime, so it has the same
+        512-token fit, literals and decoding."""
+        return self.verdicts("the baseline", self.in_fp32(plan.only()), questions)
 
+    def in_fp32(self, plan: Plan) -> Plan:
+        return plan.model_copy(update={"precision": "fp32", "target": self._workshop.runs_on})
+
+    def verdicts(self, name: str, plan: Plan, questions: list[int]) -> list[Verdict]:
+        return self._lab.score(questions, [o.sql for o in self.outcomes(name, plan, questions)])
+
+    def outcomes(self, name: str, plan: Plan, questions: list[int]) -> list[Outcome]:
         runs_on = self._workshop.runs_on
 
-        def compute() -> list[str]:
-            examples = [self._lab.examples[index] for index in self._lab.choosing]
+        def compute() -> list[Outcome]:
+            examples = [self._lab.examples[index] for index in questions]
             requests = [(e.question, e.database, e.schema) for e in examples]
-            answers = Engine(self._workshop.bundle(plan), 1, device=runs_on).answer_many(
-                requests, default_threads()
-            )
-            return [answer.sql for answer in track(answers, f"Trying {name}", len(requests))]
+            engine = Engine(self._workshop.bundle(plan), 1, device=runs_on)
+            outcomes = engine.answer_many(requests, default_threads())
+            return list(track(outcomes, f"Trying {name}", len(requests)))
 
-        return self._journal.remember(("answers", plan, runs_on), list[str], compute)
+        return self._journal.remember(
+            ("outcomes", plan, runs_on, questions), list[Outcome], compute
+        )
 
     def divergence(self, plan: Plan) -> float:
         """Accuracy is too noisy to rank cuts by. This is smooth. The clean model is given the

@@ -7,11 +7,13 @@ from pathlib import Path
 
 import safetensors.torch
 
+from compress import DEMO_MODEL
 from compress.bench.replay import replay
 from compress.data.sampling import group_digest
 from compress.data.serialise import Prompt
 from compress.export.bundle import export
 from compress.model import device
+from compress.model.checkpoint import Checkpoint
 from compress.model.lab import Lab
 from compress.model.masks import mask
 from compress.model.t5 import T5
@@ -24,7 +26,7 @@ from compress.pruning.surgery import prune
 from compress.records.base import write_atomically
 from compress.records.cuts import GREEDY, Device, Focus, Plan
 from compress.records.journal import Journal
-from compress.records.manifest import Origin
+from compress.records.manifest import DEMO_NAME, Origin
 from compress.records.run import Run
 from compress.runtime.translator import default_threads
 
@@ -34,6 +36,12 @@ _TIMED_QUESTIONS = 48
 _MOST_MOMENT_BYTES = 6e9
 
 
+def _public_name(checkpoint: Checkpoint) -> str:
+    if checkpoint.name == str(Path(DEMO_MODEL).resolve()):
+        return DEMO_NAME
+    return "" if checkpoint.is_local else checkpoint.name
+
+
 class Workshop:
     """All that it fits is fitted to the training split or, without one, to the choosing half."""
 
@@ -41,16 +49,22 @@ class Workshop:
         """Bundles are tried and timed on `runs_on`."""
         self.lab, self.run, self.model, self.runs_on = lab, run, lab.model, runs_on
         training = lab.training
-        self.journal = Journal(run.work, f"{lab.journal.context} {lab.training_fingerprint}")
+        self.journal = Journal(
+            run.work, f"{lab.journal.context} {lab.training_fingerprint} {lab.limit}"
+        )
         self.material = Material(lab.checkpoint, training, self.journal, lab.subject.matching)
-        self.calibration_size = min(_SENSITIVITY_QUESTIONS, len(training))
+        self.calibration_size = min(self.scaled(_SENSITIVITY_QUESTIONS), len(training))
         self.sensitivity = lru_cache(1)(self._sensitivity)
         self.build = lru_cache(2)(self._build)
         self._origin = Origin(
-            model=lab.subject.model,
+            model=_public_name(lab.checkpoint),
             fingerprint=lab.subject.model_fingerprint,
             chosen_on=sorted({group_digest(lab.examples[index]) for index in lab.choosing}),
         )
+
+    def scaled(self, usual: int) -> int:
+        """A run that was analyzed with a small `--limit` is pruned on smaller samples too."""
+        return min(max(self.lab.size(usual), usual // 4), usual)
 
     @property
     def can_refit(self) -> bool:
@@ -91,7 +105,11 @@ class Workshop:
         if not folder.exists():
             partial = folder.with_suffix(".partial")
             shutil.rmtree(partial, ignore_errors=True)
-            ranges = [] if timing_only else self.material.batches(_RANGE_QUESTIONS, 1, plan.focus)
+            ranges = (
+                []
+                if timing_only or plan.precision == "fp32"
+                else self.material.batches(_RANGE_QUESTIONS, 1, plan.focus)
+            )
             export(
                 self.build(plan),
                 plan,
@@ -113,14 +131,10 @@ class Workshop:
     def clean_pairs(self, most: int, focus: Focus | None) -> list[tuple[Prompt, list[int]]]:
         """A sample of the choosing half, with the clean model's own answers."""
         lab = self.lab
-        answers = dict(zip(lab.choosing, lab.answers((), lab.choosing), strict=True))
-        size = min(most, 2 + len(lab.choosing) // 4)
+        questions = lab.sample(lab.choosing, min(most, 2 + len(lab.choosing) // 4))
         return [
-            (
-                self.material.focused(lab.prompts[index], focus),
-                lab.written(index, answers[index]),
-            )
-            for index in lab.sample(lab.choosing, size)
+            (self.material.focused(lab.prompts[index], focus), lab.written(index, sql))
+            for index, sql in zip(questions, lab.answers((), questions), strict=True)
         ]
 
     def work_times(self, plans: Sequence[Plan]) -> list[float]:
@@ -128,7 +142,10 @@ class Workshop:
         every = track(plans, "Exporting cuts to time them")
         runs = [(self.bundle(plan, timing_only=True), plan.focus) for plan in every]
         distinct = list(dict.fromkeys(runs))
-        work = [(bundle, self.clean_pairs(_TIMED_QUESTIONS, focus)) for bundle, focus in distinct]
+        work = [
+            (bundle, self.clean_pairs(self.scaled(_TIMED_QUESTIONS), focus))
+            for bundle, focus in distinct
+        ]
         times = replay(work, default_threads(), self.runs_on)
         return [times[distinct.index(run)] for run in runs]
 

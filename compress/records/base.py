@@ -38,8 +38,13 @@ def read_text(path: Path) -> str:
 
 
 def read_json[T](path: Path, kind: type[T]) -> T:
+    return parse_json(read_text(path), kind, path)
+
+
+def parse_json[T](content: str | bytes, kind: type[T], path: Path) -> T:
+    """`path` is where it came from, for the error."""
     try:
-        return TypeAdapter(kind).validate_json(read_text(path))
+        return TypeAdapter(kind).validate_json(content)
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))

@@ -102,6 +102,8 @@ class Decoding(Record):
 
 
 GREEDY = Decoding()
+CONSTRAINED = Decoding(constrained=True)
+"""What `prune` gives a new bundle."""
 
 
 class Plan(Document):

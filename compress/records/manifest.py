@@ -1,14 +1,17 @@
 """What a bundle says about itself."""
 
+from hashlib import sha256
 from pathlib import Path
 from typing import Self
 
 from pydantic import model_validator
 
 from compress.errors import CompressError
-from compress.records.base import Document, Record, file_digest
+from compress.records.base import Document, Record
 from compress.records.cuts import GREEDY, Decoding, Device, Focus, InputFormat, Matching, Precision
+from compress.records.scores import BudgetVerdict
 
+DEMO_NAME = "demo"
 MANIFEST = "manifest.json"
 WEIGHTS = "weights.bin"
 LAYOUT = "layout.json"
@@ -19,6 +22,7 @@ ENCODER_GRAPH = "encoder.onnx"
 DECODER_GRAPH = "decoder.onnx"
 OUTPUT_GRAPH = "output.onnx"
 _REQUIRED = {WEIGHTS, LAYOUT, TOKENIZER, HABITS, ENCODER_GRAPH, DECODER_GRAPH}
+BUNDLE_FILES = _REQUIRED | {MANIFEST, SCHEMA_GRAPH, OUTPUT_GRAPH}
 
 
 class Array(Record):
@@ -71,9 +75,19 @@ class Origin(Record):
     """What `bench` needs to compare fairly. Serving uses none of it."""
 
     model: str
+    """A hub name, or `DEMO_NAME`. It is empty for a folder, whose path and name are its owner's."""
     fingerprint: str
     chosen_on: tuple[str, ...] = ()
     """Digests of the gold queries that the plan was chosen on."""
+
+
+class ConfidenceWeights(Record):
+    """Two logistic regressions, each by feature name with its "bias"."""
+
+    on_topic: dict[str, float]
+    """That the database can answer the question."""
+    right: dict[str, float]
+    """That the answer is right, given that it can."""
 
 
 class Manifest(Document):
@@ -86,6 +100,9 @@ class Manifest(Document):
     names_database: bool = False
     """Whether answers begin with `db_id |`."""
     decoding: Decoding = GREEDY
+    confidence: ConfidenceWeights | None = None
+    """Calibrated for this bundle. Without them, the built-in weights are used."""
+    verdict: BudgetVerdict | None = None
     digests: dict[str, str]
     """Each other file's SHA-256."""
 
@@ -98,18 +115,34 @@ class Manifest(Document):
 
     @classmethod
     def of(cls, bundle: Path) -> Self:
-        """The manifest of a bundle whose files are all whole."""
         if not (bundle / MANIFEST).is_file():
             inner = bundle / "bundle"
             hint = f" Did you mean {inner}?" if (inner / MANIFEST).is_file() else ""
             raise CompressError(f"{bundle} is not a bundle: it has no {MANIFEST}.{hint}")
-        manifest = cls.read(bundle / MANIFEST)
-        for name, expected in manifest.digests.items():
-            if not (bundle / name).is_file():
-                raise CompressError(f"The bundle {bundle} is damaged: {name} is missing.")
-            if file_digest(bundle / name) != expected:
-                raise CompressError(f"The bundle {bundle} is damaged: {name} has changed.")
-        return manifest
+        return cls.read(bundle / MANIFEST)
+
+    @property
+    def files(self) -> list[str]:
+        return [MANIFEST, *self.digests]
+
+
+def amend_manifest(bundle: Path, **fields: object) -> None:
+    Manifest.of(bundle).model_copy(update=fields).write(bundle / MANIFEST)
+
+
+def read_bundle(bundle: Path) -> tuple[Manifest, dict[str, bytes]]:
+    """With each other file's content, as it was when its digest was checked."""
+    manifest, files = Manifest.of(bundle), {}
+    for name, expected in manifest.digests.items():
+        try:
+            files[name] = (bundle / name).read_bytes()
+        except FileNotFoundError as error:
+            raise CompressError(f"The bundle {bundle} is damaged: {name} is missing.") from error
+        except OSError as error:
+            raise CompressError(f"Cannot read {bundle / name}: {error.strerror}.") from error
+        if sha256(files[name]).hexdigest() != expected:
+            raise CompressError(f"The bundle {bundle} is damaged: {name} has changed.")
+    return manifest, files
 
 
 def is_bundle(folder: Path) -> bool:

@@ -2,7 +2,7 @@
 
 from compress.records.base import Document, Record
 from compress.records.cuts import GREEDY, Decoding, Module
-from compress.records.scores import Accuracy, Difference, ErrorClass
+from compress.records.scores import Accuracy, BudgetVerdict, Difference, ErrorClass, Metric
 from compress.records.timing import Benchmark
 
 
@@ -54,7 +54,8 @@ class Kept(Record):
 
 class Focusing(Record):
     speedup: float
-    """Of the focus alone."""
+    change: Difference | None = None
+    """Both are of the focus alone. The change is on the held-out half, against the baseline."""
     tokens: float
     kept: float
     """Of a held-out question's input, on average."""
@@ -77,8 +78,28 @@ class Changed(Record):
     """The classes of what is wrong with a broken answer."""
 
 
+class Coverage(Record):
+    """The answers that have at least some confidence. The other two are percentages."""
+
+    least_confidence: float
+    answered: float
+    accuracy: float | None
+
+
+class Calibration(Record):
+    """How well the bundle's confidence did on the held-out half."""
+
+    auroc: float | None
+    auroc_of_valid: float | None
+    """None where all answers are right, or all are wrong."""
+    error: float
+    """The expected calibration error, over ten bins of equal width."""
+    coverage: tuple[Coverage, ...]
+
+
 class Proof(Document):
     budget: float
+    metric: Metric = "execution"
     decoding: Decoding = GREEDY
     """Of the clean model and the bundle alike."""
     met: bool
@@ -105,3 +126,23 @@ class Proof(Document):
     ladder: tuple[Rung, ...]
     baselines: tuple[Baseline, ...]
     famous_cuts: tuple[FamousCut, ...]
+    same_help: bool = False
+    """The baseline had the bundle's 512-token fit and literals, as it has since release 0.4."""
+    pruned_nothing: bool = False
+    healing_minutes: float = 0
+    healed_baseline: Comparison | None = None
+    """What as much healing gives the unpruned model, on the held-out half."""
+    calibration: Calibration | None = None
+
+    @property
+    def verdict(self) -> BudgetVerdict:
+        return BudgetVerdict(
+            budget=self.budget,
+            metric=self.metric,
+            met=self.met,
+            proved=self.proved,
+            questions=self.held_out.clean.questions,
+            baseline=self.held_out.clean.of(self.metric),
+            bundle=self.held_out.pruned.of(self.metric),
+            change=self.held_out.change,
+        )

@@ -2,7 +2,7 @@
 
 import filecmp
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
@@ -12,9 +12,19 @@ from filelock import FileLock, Timeout
 
 from compress.errors import CompressError
 from compress.records.analysis import Analysis, Subject
+from compress.records.base import Document
 from compress.records.cuts import Plan
-from compress.records.manifest import MANIFEST
+from compress.records.manifest import BUNDLE_FILES, MANIFEST
 from compress.records.proof import Proof
+
+_SOURCES = ".sources"
+
+
+class Sources(Document):
+    """Where a run's model and data are. No other record holds a path, so those can be shared."""
+
+    model: str
+    data: str
 
 
 @dataclass(frozen=True)
@@ -54,6 +64,16 @@ class Run:
         """What lets an interrupted command resume. It can be deleted."""
         return self.folder / ".work"
 
+    def read_sources(self) -> Sources:
+        """Releases before 0.4 kept them in the analysis."""
+        if (self.folder / _SOURCES).exists():
+            return Sources.read(self.folder / _SOURCES)
+        subject = self.read_analysis().subject
+        return Sources(model=subject.model, data=subject.data)
+
+    def write_sources(self, model: str, data: Path) -> None:
+        Sources(model=model, data=str(data.resolve())).write(self.folder / _SOURCES)
+
     def check_ours(self) -> None:
         """A folder with someone else's files is never written to."""
         if self.folder.is_file():
@@ -67,13 +87,15 @@ class Run:
             raise CompressError(f"{self.folder} holds no analysis. Run `compress analyze` first.")
         return Analysis.read(self.analysis)
 
-    def check_subject(self, subject: Subject) -> None:
+    def check_subject(self, subject: Subject, former_fingerprint: Callable[[], str]) -> None:
+        """`former_fingerprint` gives the data's as releases before 0.4 worked it out."""
         own = self.read_analysis().subject
+        same_data = own.data_fingerprint == subject.data_fingerprint
         for kind, same, stored in (
             ("model", own.model_fingerprint == subject.model_fingerprint, own.model),
             ("input format", own.input_format == subject.input_format, own.input_format),
             ("matching of values", own.matching == subject.matching, own.matching),
-            ("data", own.data_fingerprint == subject.data_fingerprint, own.data),
+            ("data", same_data or own.data_fingerprint == former_fingerprint(), own.data),
         ):
             if not same:
                 raise CompressError(
@@ -82,7 +104,8 @@ class Run:
                 )
 
     def install(self, bundle: Path, plan: Plan, proof: Proof) -> None:
-        """A different earlier result, an edited plan included, moves to `earlier/NUMBER`."""
+        """A different earlier result, an edited plan included, moves to `earlier/NUMBER`. Files
+        that a user has put in the bundle's folder stay there."""
         staged = self.work / "staged"
         shutil.rmtree(staged, ignore_errors=True)
         shutil.copytree(bundle, staged / self.bundle.name)
@@ -92,14 +115,25 @@ class Run:
             path.is_file() and filecmp.cmp(path, staged / path.relative_to(self.folder), False)
             for path in (self.plan, self.bundle / MANIFEST)
         )
+        if same:  # Its files may still be damaged.
+            for file in (staged / self.bundle.name).iterdir():
+                file.replace(self.bundle / file.name)
+            (staged / self.proof.name).replace(self.proof)
+        else:
+            self._replace_with(staged)
+        shutil.rmtree(staged)
+
+    def _replace_with(self, staged: Path) -> None:
         numbered = (self.folder / "earlier" / str(number) for number in count(1))
-        aside = staged / "old" if same else next(path for path in numbered if not path.exists())
+        aside = next(path for path in numbered if not path.exists())
         for path in (self.bundle, self.plan, self.proof):
             if path.exists():
                 aside.mkdir(parents=True, exist_ok=True)
                 path.rename(aside / path.name)
             (staged / path.name).rename(path)
-        shutil.rmtree(staged)
+        for file in (aside / self.bundle.name).glob("*"):
+            if file.name not in BUNDLE_FILES:
+                file.rename(self.bundle / file.name)
 
     @contextmanager
     def locked(self) -> Iterator[None]:

@@ -5,6 +5,8 @@ from typing import Literal
 from compress.records.base import Record
 
 Hardness = Literal["easy", "medium", "hard", "extra"]
+Metric = Literal["execution", "strict execution"]
+"""What a budget is judged by."""
 ErrorClass = Literal[
     "S0", "S1", "S2", "N0", "N1", "N2", "J0", "J1", "A0", "A1", "A2",
     "B0", "B2", "B3", "C0", "C1", "C2", "C3",
@@ -42,6 +44,11 @@ class Verdict(Record):
     """None when the database has no suite, or the gold query fails."""
     hardness: Hardness
     gold_error: str | None
+    strict_execution: bool | None = None
+    """DISTINCT counts, and an empty result is right only from the gold query's own conditions."""
+
+    def passes(self, metric: Metric) -> bool | None:
+        return self.execution if metric == "execution" else self.strict_execution
 
 
 class Accuracy(Record):
@@ -54,6 +61,11 @@ class Accuracy(Record):
     """Over the `with_suite` questions that have one."""
     with_suite: int
     gold_errors: int
+    strict_execution: float | None = None
+    """Releases before 0.4 did not measure it."""
+
+    def of(self, metric: Metric) -> float:
+        return self.execution if metric == "execution" else self.strict_execution or 0
 
 
 class Difference(Record):
@@ -67,6 +79,19 @@ class Difference(Record):
 
     def __str__(self) -> str:
         return f"{self.points:+.1f} points (95% interval {self.low:+.1f} to {self.high:+.1f})"
+
+
+class BudgetVerdict(Record):
+    """A bundle against the baseline, on the held-out questions."""
+
+    budget: float
+    metric: Metric
+    met: bool
+    proved: bool
+    questions: int
+    baseline: float
+    bundle: float
+    change: Difference
 
 
 class Components(Record):

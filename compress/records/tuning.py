@@ -13,7 +13,7 @@ Method = Literal["lora", "full", "prefix"]
 class Recipe(Record):
     method: Method = "lora"
     minutes: float | None = None
-    """Without them, the length is counted in questions."""
+    """For the whole command. Without them, the length is counted in questions."""
     rate: float | None = None
     align: bool = False
     matching: Matching = "exact"
@@ -31,6 +31,8 @@ class Tuning(Document):
     """That it was trained on."""
     scores: tuple[tuple[int, float], ...]
     """On the choosing half, each after so many steps. The last of the highest was kept."""
+    judged: int | None = None
+    """The questions behind each of those scores. Release 0.3.0 did not store it."""
     before: Accuracy
     after: Accuracy
     change: Difference

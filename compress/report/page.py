@@ -15,7 +15,8 @@ from compress.records.scores import ERROR_CLASSES
 from compress.report import figures, verdict
 
 
-def render(analysis: Analysis, proof: Proof | None) -> str:
+def render(analysis: Analysis, proof: Proof | None, with_text: bool = True) -> str:
+    """Without text, the page has no question, query, cell or name from the data."""
     environment = Environment(
         loader=PackageLoader("compress.report"),
         autoescape=True,
@@ -26,8 +27,9 @@ def render(analysis: Analysis, proof: Proof | None) -> str:
     script = files("compress.report").joinpath("templates/page.js").read_text(encoding="utf-8")
     return environment.get_template("report.html").render(
         # Reports get shared, so they name the model and the data without their paths.
-        model=Path(analysis.subject.model).name,
-        data=Path(analysis.subject.data).name,
+        model=Path(analysis.subject.model).name if with_text else "a model",
+        data=Path(analysis.subject.data).name if with_text else "a data set",
+        with_text=with_text,
         analysis=analysis,
         proof=proof,
         error_classes=ERROR_CLASSES,
@@ -39,6 +41,6 @@ def render(analysis: Analysis, proof: Proof | None) -> str:
     )
 
 
-def write(run: Run) -> None:
+def write(run: Run, with_text: bool = True) -> None:
     proof = Proof.read(run.proof) if run.proof.exists() else None
-    write_atomically(run.report, render(run.read_analysis(), proof).encode())
+    write_atomically(run.report, render(run.read_analysis(), proof, with_text).encode())

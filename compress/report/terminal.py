@@ -38,6 +38,8 @@ def show_analysis(analysis: Analysis, run: Run) -> None:
 def show_proof(proof: Proof, run: Run) -> None:
     _console.print(f"\n{verdict.headline(proof)}", style="bold green" if proof.met else "bold red")
     _console.print("\n".join(verdict.sentences(proof)))
+    if proof.calibration:
+        _console.print(verdict.calibration_sentence(proof.calibration))
     show_benchmark(proof.benchmark)
     print(f"Bundle: {run.bundle}\nPlan: {run.plan}\nReport: {run.report}")
 

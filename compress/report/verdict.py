@@ -1,7 +1,7 @@
 """The outcome of a run in words and rows, shared by the terminal and the page."""
 
 from compress.records.cuts import GREEDY
-from compress.records.proof import Proof
+from compress.records.proof import Calibration, Proof
 from compress.records.scores import Accuracy
 from compress.records.timing import Benchmark
 
@@ -16,15 +16,29 @@ def headline(proof: Proof) -> str:
 
 def sentences(proof: Proof) -> list[str]:
     held, (bundle, clean, *others) = proof.held_out, proof.benchmark.systems
-    leads = [f"{clean.slowdown:.2f} times as fast as the clean model in the same runtime"]
+    leads = [f"{clean.slowdown:.2f} times as fast as the unpruned model in the same runtime"]
     leads += [f"{other.slowdown:.1f} times as fast as {other.name}" for other in others]
-    lines = [
-        f"On {held.clean.questions:,} held-out questions, execution accuracy went from "
-        f"{held.clean.execution:.1f} to {held.pruned.execution:.1f}: {held.change}.",
+    lines = []
+    if proof.pruned_nothing:
+        lines.append("Nothing was pruned: the bundle is the whole model, reading whole schemas.")
+    lines += [
+        f"On {held.clean.questions:,} held-out questions, {proof.metric} accuracy went from "
+        f"{held.clean.of(proof.metric):.1f} to {held.pruned.of(proof.metric):.1f}: {held.change}.",
         f"The bundle answers in {bundle.mean:.1f} ms on average: {', and '.join(leads)}.",
     ]
-    if proof.decoding != GREEDY:
-        lines.append(f"The clean model and the bundle have the same decoding: {proof.decoding}.")
+    if proof.same_help:
+        lines.append(
+            "The baseline is the unpruned model in fp32, with the bundle's 512-token fit, literals "
+            f"and decoding ({proof.decoding})."
+        )
+    elif proof.decoding != GREEDY:
+        lines.append(f"The baseline and the bundle have the same decoding: {proof.decoding}.")
+    if proof.focus and proof.focus.change:
+        lines.append(f"The plan's focus, with no cuts, gives {proof.focus.change}.")
+    if proof.healing_minutes:
+        lines.append(f"The bundle was healed for {proof.healing_minutes:.1f} minutes.")
+    if proof.healed_baseline:
+        lines.append(f"As much healing gives the unpruned model {proof.healed_baseline.change}.")
     if proof.too_few_questions and not proof.proved:
         lines.append(
             "This data set is too small to prove the budget: even a bundle that changed no answer "
@@ -44,7 +58,15 @@ def megabytes(size: int | None) -> str:
 
 
 def accuracy_rows(scores: dict[str, Accuracy]) -> Rows:
-    header = ["", "questions", "exact match", "on the leaderboard", "execution", "test suite"]
+    header = [
+        "",
+        "questions",
+        "exact match",
+        "on the leaderboard",
+        "execution",
+        "strict",
+        "test suite",
+    ]
     return [header] + [
         [
             name,
@@ -52,6 +74,7 @@ def accuracy_rows(scores: dict[str, Accuracy]) -> Rows:
             f"{own.exact_match:.1f}",
             f"{own.leaderboard_exact_match:.1f}",
             f"{own.execution:.1f}",
+            "" if own.strict_execution is None else f"{own.strict_execution:.1f}",
             "no suite" if own.test_suite is None else f"{own.test_suite:.1f} (of {own.with_suite})",
         ]
         for name, own in scores.items()
@@ -64,9 +87,30 @@ def comparison_rows(proof: Proof) -> Rows:
         {
             f"{model}, {half}": accuracy
             for half, own in halves.items()
-            for model, accuracy in (("clean", own.clean), ("bundle", own.pruned))
+            for model, accuracy in (("baseline", own.clean), ("bundle", own.pruned))
         }
     )
+
+
+def coverage_rows(calibration: Calibration) -> Rows:
+    return [["confidence of at least", "% answered", "% right"]] + [
+        [
+            f"{row.least_confidence:g}",
+            f"{row.answered:.1f}",
+            "" if row.accuracy is None else f"{row.accuracy:.1f}",
+        ]
+        for row in calibration.coverage
+    ]
+
+
+def calibration_sentence(calibration: Calibration) -> str:
+    sentence = f"On the held-out half, the calibration error is {calibration.error:.3f}."
+    if calibration.auroc is not None:
+        sentence += f" Confidence tells wrong answers with an AUROC of {calibration.auroc:.2f}"
+        if calibration.auroc_of_valid is not None:
+            sentence += f", and of {calibration.auroc_of_valid:.2f} among those that run"
+        sentence += "."
+    return sentence
 
 
 def speed_rows(benchmark: Benchmark) -> Rows:

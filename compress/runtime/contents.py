@@ -1,4 +1,4 @@
-"""A bundle's files, checked, and the tables in them that are read without a graph."""
+"""A bundle's files, checked and held in memory, so that its folder is never needed again."""
 
 import math
 from collections.abc import Sequence
@@ -6,15 +6,30 @@ from pathlib import Path
 
 import numpy as np
 
-from compress.records.manifest import LAYOUT, WEIGHTS, Array, Layout, Manifest, Table
+from compress.records.base import parse_json
+from compress.records.manifest import (
+    HABITS,
+    LAYOUT,
+    TOKENIZER,
+    WEIGHTS,
+    Array,
+    Habits,
+    Layout,
+    Table,
+    read_bundle,
+)
 
 
 class Contents:
     def __init__(self, folder: Path) -> None:
-        self.folder, self.manifest = folder, Manifest.of(folder)
-        layout = Layout.read(folder / LAYOUT)
+        self.folder = folder
+        self.manifest, files = read_bundle(folder)
+        self.graphs = {name: content for name, content in files.items() if name.endswith(".onnx")}
+        self.weights = files[WEIGHTS]
+        self.tokenizer = files[TOKENIZER].decode()
+        self.habits = parse_json(files[HABITS], Habits, folder / HABITS)
+        layout = parse_json(files[LAYOUT], Layout, folder / LAYOUT)
         self.start, self.end = layout.start, layout.end
-        self._weights = np.asarray(np.memmap(folder / WEIGHTS, mode="r"))
         self.positions = self._array(layout.encoder_positions)
         self.input_prefix = layout.input_prefix
         self.past = {name: self._array(array) for name, array in layout.past.items()}
@@ -24,7 +39,7 @@ class Contents:
         self.unembedding = self._table(layout.unembedding)
 
     def _array(self, array: Array) -> np.ndarray:
-        flat = np.frombuffer(self._weights, array.dtype, math.prod(array.shape), array.offset)
+        flat = np.frombuffer(self.weights, array.dtype, math.prod(array.shape), array.offset)
         return flat.reshape(array.shape)
 
     def _table(self, table: Table) -> "TokenTable":
@@ -48,3 +63,7 @@ class TokenTable:
         floats = (rows ^ 128).view(np.int8).astype(np.float32)
         floats *= self._scales.take(index, axis=0)[..., None]
         return floats.reshape(len(tokens), -1)
+
+    def logits(self, finals: np.ndarray, tokens: Sequence[int]) -> np.ndarray:
+        """A row at a time, which is too small a product to wake the threads of numpy's BLAS."""
+        return np.matvec(self.rows(tokens), finals)

@@ -9,11 +9,11 @@ from cachetools import LRUCache, cached
 from numpy.lib.stride_tricks import sliding_window_view
 
 from compress.data.serialise import Prompt
+from compress.decoding.branches import Branches, Branching, Scores
+from compress.decoding.greedy import DecodeState, distances
 from compress.records import manifest as files
-from compress.runtime.branches import Branches, Branching, Scores
 from compress.runtime.contents import Contents
 from compress.runtime.sessions import Arrays, Session
-from compress.runtime.writer import Writer, distances
 
 SCHEMA_CACHE_BYTES = 32 * 2**20
 
@@ -30,11 +30,9 @@ class Graphs:
 
     def __init__(self, contents: Contents, threads: int) -> None:
         self.contents = contents
-        self.sessions = {
-            name: Session(contents.folder / name, threads)
-            for name in contents.manifest.digests
-            if name.endswith(".onnx")
-        }
+        self.start, self.end = contents.start, contents.end
+        self.embeddings, self.listed_logits = contents.embedding.rows, contents.unembedding.logits
+        self.sessions = {name: Session(contents, name, threads) for name in contents.graphs}
         self.decoder = self.sessions[files.DECODER_GRAPH]
         self.caches_schemas = files.SCHEMA_GRAPH in self.sessions
         self.first_past = {
@@ -45,21 +43,21 @@ class Graphs:
         store: LRUCache[object, Arrays] = LRUCache(SCHEMA_CACHE_BYTES, _bytes)
         self.cached_schema = cached(store, lock=Lock(), info=True)(self._encode_schema)
 
-    def write(self, writers: Sequence[Writer]) -> list[Branching]:
-        """Gives, for each, a way to go on from its answer."""
-        return [self._write(writer) for writer in writers]
+    def decode(self, states: Sequence[DecodeState]) -> list[Branching]:
+        return [self._decode(state) for state in states]
 
-    def branching(self, writer: Writer) -> Branching:
-        return lambda: nullcontext(Branches(self._decoder(writer)))
+    def branching(self, state: DecodeState) -> Branching:
+        return lambda: nullcontext(Branches(self._decoder(state)))
 
-    def _decoder(self, writer: Writer) -> "Decoder":
-        return Decoder(self, self.encode(writer.prompt), writer.shortlist())
+    def _decoder(self, state: DecodeState) -> "Decoder":
+        return Decoder(self, self.encode(state.prompt), state.shortlist)
 
-    def _write(self, writer: Writer) -> Branching:
-        decoder, fed, finals = self._decoder(writer), list[int](), list[np.ndarray]()
-        while not writer.done:
-            tree = writer.tree
-            path = writer.take(decoder.step(tree.tokens, tree.parents), decoder.unlisted)
+    def _decode(self, state: DecodeState) -> Branching:
+        decoder, fed, finals = self._decoder(state), list[int](), list[np.ndarray]()
+        while not state.done:
+            tree = state.tree
+            chosen = decoder.step(tree.tokens, tree.parents)
+            path = state.advance(chosen, decoder.final, self.logits)
             decoder.accept(path)
             fed += [tree.tokens[node] for node in path]
             finals.append(decoder.final[path])
@@ -115,7 +113,7 @@ class Decoder:
         apart = distances(parents, len(self._kept), self._graphs.contents.unplaced)
         best = self._run(tokens, apart)
         if self._shortlist is None:
-            return self.unlisted(list(range(len(tokens))))
+            return self._graphs.logits(self.final).argmax(1).tolist()
         return [self._shortlist[place] for place in best.tolist()]
 
     def feed(self, tokens: list[int], kept: list[int], distances: np.ndarray) -> np.ndarray:
@@ -136,10 +134,6 @@ class Decoder:
         *present, best, self.final = self._graphs.decoder.run(self._inputs)
         self._inputs.update(zip(self._graphs.first_past, present, strict=True))
         return best
-
-    def unlisted(self, nodes: list[int]) -> list[int]:
-        """What these nodes of the last tree choose from the whole vocabulary."""
-        return self._graphs.logits(self.final[nodes]).argmax(1).tolist()
 
     def accept(self, path: list[int]) -> None:
         """Keeps these nodes of the last tree in the cache, and forgets the others."""

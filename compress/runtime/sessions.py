@@ -1,16 +1,22 @@
 """onnxruntime sessions, which run where they were asked to or not at all."""
 
+import ctypes
+import os
 import sys
+import weakref
 from contextlib import redirect_stdout
 from importlib.metadata import packages_distributions
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from compress.errors import CompressError
 from compress.records.cuts import Device
+from compress.records.manifest import WEIGHTS
+from compress.runtime.contents import Contents
 
+# Its official builds send telemetry, and only this, before it starts, stops all of it.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 try:
     import onnxruntime
     from onnxruntime import OrtValue as OrtValue
@@ -20,11 +26,26 @@ except ModuleNotFoundError as error:
         "onnxruntime is not installed. Install compress with its cpu extra or its gpu extra."
     ) from error
 
+onnxruntime.disable_telemetry_events()  # For a host program that had started it already.
+
 Arrays = dict[str, np.ndarray]
 
 _CUDA = "CUDAExecutionProvider"
 # Without the strict mode, a fused norm may sum its squares in half precision.
 _CUDA_OPTIONS = {"enable_cuda_graph": "1", "enable_skip_layer_norm_strict_mode": "1"}
+
+
+_LIVE_SESSIONS: "weakref.WeakSet[Session]" = weakref.WeakSet()
+
+
+def _abandon_sessions() -> None:
+    """Freeing a session joins its threads, and a forked child has none, so it would hang."""
+    for session in _LIVE_SESSIONS:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(session.session._sess))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_abandon_sessions)
 
 
 def check_cuda() -> None:
@@ -39,8 +60,9 @@ def check_cuda() -> None:
 
 
 class Session:
-    def __init__(self, path: Path, threads: int, device: Device = "cpu") -> None:
-        options = onnxruntime.SessionOptions()
+    def __init__(self, contents: Contents, name: str, threads: int, device: Device = "cpu") -> None:
+        options, weights = onnxruntime.SessionOptions(), contents.weights
+        options.add_external_initializers_from_files_in_memory([WEIGHTS], [weights], [len(weights)])
         options.intra_op_num_threads = threads
         options.log_severity_level = 3
         # Each graph has its own threads. Idle ones must soon leave the cores to the next graph's.
@@ -48,12 +70,15 @@ class Session:
         # Shapes differ from call to call, so a remembered memory plan is never used again.
         options.enable_mem_pattern = False
         if device == "cuda":
-            self.session = _on_cuda(path, options)
+            self.session = _on_cuda(contents.graphs[name], name, options)
         else:
-            self.session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+            self.session = onnxruntime.InferenceSession(
+                contents.graphs[name], options, ["CPUExecutionProvider"]
+            )
         self.outputs = [output.name for output in self.session.get_outputs()]
         # The public method checks each input in Python first, which adds 4% to a decoder step.
         self._run = self.session._sess.run
+        _LIVE_SESSIONS.add(self)
 
     def run(self, inputs: Arrays) -> list[np.ndarray]:
         return self._run(self.outputs, inputs, None)
@@ -67,7 +92,9 @@ class Session:
         return dict(zip(self.outputs, self.run(inputs), strict=True))
 
 
-def _on_cuda(path: Path, options: onnxruntime.SessionOptions) -> onnxruntime.InferenceSession:
+def _on_cuda(
+    graph: bytes, name: str, options: onnxruntime.SessionOptions
+) -> onnxruntime.InferenceSession:
     """Left to itself, onnxruntime warns and takes the CPU, for one node or for all."""
     check_cuda()
     with redirect_stdout(sys.stderr):  # It prints what it cannot find.
@@ -79,7 +106,7 @@ def _on_cuda(path: Path, options: onnxruntime.SessionOptions) -> onnxruntime.Inf
     )
     try:
         session = onnxruntime.InferenceSession(
-            path, options, [(_CUDA, _CUDA_OPTIONS)], enable_fallback=False
+            graph, options, [(_CUDA, _CUDA_OPTIONS)], enable_fallback=False
         )
     except (RuntimeError, onnxruntime.capi.onnxruntime_pybind11_state.Fail) as error:
         raise CompressError(f"CUDA cannot be used: {str(error).strip()} {advice}") from error
@@ -87,7 +114,7 @@ def _on_cuda(path: Path, options: onnxruntime.SessionOptions) -> onnxruntime.Inf
         raise CompressError(f"CUDA cannot be used: onnxruntime could not load it. {advice}")
     if strays := nodes_elsewhere(session, _CUDA):
         raise CompressError(
-            f"In {path.name}, {', '.join(strays)} would run on the CPU. Upgrade onnxruntime-gpu."
+            f"In {name}, {', '.join(strays)} would run on the CPU. Upgrade onnxruntime-gpu."
         )
     return session
 

@@ -15,13 +15,13 @@ import numpy as np
 
 from compress.data.serialise import Prompt
 from compress.data.tokens import MOST_NEW_TOKENS
+from compress.decoding.branches import Branches, Branching, Scores
+from compress.decoding.greedy import UNSEEN, DecodeState, distances
+from compress.decoding.speculative.drafter import MOST_GUESSES
 from compress.records import manifest as files
 from compress.records.cuts import Device
-from compress.runtime.branches import Branches, Branching, Scores
 from compress.runtime.contents import Contents
-from compress.runtime.drafts import MOST_GUESSES
 from compress.runtime.sessions import OrtValue, RunOptions, Session
-from compress.runtime.writer import UNSEEN, Writer, distances
 
 PADDING, _PREFIX = 2, 3
 """Section numbers."""
@@ -50,35 +50,39 @@ class StaticGraphs:
 
     def __init__(self, contents: Contents, threads: int, device: Device) -> None:
         self.contents, self.device = contents, device
+        self.start, self.end = contents.start, contents.end
+        self.embeddings, self.listed_logits = contents.embedding.rows, contents.unembedding.logits
         # onnxruntime keeps the graphs that it has captured for each thread apart.
         self.thread, self._turn = ThreadPoolExecutor(1), Lock()
         self.sessions = {
-            name: Session(contents.folder / name, threads, device)
+            name: Session(contents, name, threads, device)
             for name in (files.ENCODER_GRAPH, files.DECODER_GRAPH)
         }
         self._buffers: dict[tuple[str, tuple[int, ...]], OrtValue] = {}
         self._buckets: dict[tuple[int, int], Bucket] = {}
 
-    def write(self, writers: Sequence[Writer]) -> list[Branching]:
-        """Gives, for each, a way to go on from its answer."""
-        short = [own for own in writers if len(own.prompt.ids) <= _LONGEST_BATCHED]
-        for group in filter(None, [short, *([own] for own in writers if own not in short)]):
+    def decode(self, states: Sequence[DecodeState]) -> list[Branching]:
+        short = [own for own in states if len(own.prompt.ids) <= _LONGEST_BATCHED]
+        for group in filter(None, [short, *([own] for own in states if own not in short)]):
             with self._turn:
-                self.thread.submit(self._write, group).result()
-        return [self.branching(writer) for writer in writers]
+                self.thread.submit(self._decode, group).result()
+        return [self.branching(state) for state in states]
 
-    def branching(self, writer: Writer) -> Branching:
+    def branching(self, state: DecodeState) -> Branching:
         @contextmanager
         def opened() -> Iterator[Branches]:
             with self._turn:
-                yield Branches(_Row(self, writer.prompt, writer.shortlist()))
+                yield Branches(_Row(self, state.prompt, state.shortlist))
 
         return opened
 
     @cached_property
     def unembedding(self) -> np.ndarray:
-        """On the host, for beam search."""
+        """On the host, for beam search and inside strings."""
         return self.contents.unembedding.rows(range(len(self.contents.unembedding)))
+
+    def logits(self, finals: np.ndarray) -> np.ndarray:
+        return finals @ self.unembedding.T
 
     def bucket(self, prompts: Sequence[Prompt]) -> "Bucket":
         batch = next(size for size in _BATCHES if size >= len(prompts))
@@ -91,22 +95,22 @@ class StaticGraphs:
     def buffer(self, name: str, shape: tuple[int, ...], kind: str) -> OrtValue:
         """Buckets never run at once, so they share what is alike, such as the cache."""
         if (name, shape) not in self._buffers:
-            zeros = np.zeros(shape, _TYPES[kind])
+            zeros: np.ndarray = np.zeros(shape, _TYPES[kind])
             if (prefix := self.contents.past.get(name)) is not None:
                 zeros[:, : prefix.shape[1]] = prefix.swapaxes(0, 1).reshape(prefix.shape[1], -1)
             self._buffers[name, shape] = OrtValue.ortvalue_from_numpy(zeros, self.device)
         return self._buffers[name, shape]
 
-    def _write(self, writers: Sequence[Writer]) -> None:
-        prompts = [writer.prompt for writer in writers]
+    def _decode(self, states: Sequence[DecodeState]) -> None:
+        prompts = [state.prompt for state in states]
         bucket = self.bucket(prompts)
         bucket.encode(prompts)
-        while live := {row: own for row, own in enumerate(writers) if not own.done}:
-            for row, writer in live.items():
-                bucket.place(row, writer.tree.tokens, writer.tree.parents)
-            chosen = bucket.step()
-            for row, writer in live.items():
-                bucket.accept(row, writer.take(chosen[row]))
+        while live := {row: own for row, own in enumerate(states) if not own.done}:
+            for row, state in live.items():
+                bucket.place(row, state.tree.tokens, state.tree.parents)
+            chosen, finals = bucket.step(), bucket.finals()
+            for row, state in live.items():
+                bucket.accept(row, state.advance(chosen[row], finals[row], self.logits))
 
 
 class _Row:
@@ -183,12 +187,12 @@ class Bucket:
         self._place(row, tokens, apart)
 
     def feed(self, tokens: list[int], kept: list[int], apart: np.ndarray) -> np.ndarray:
-        """A step of the first row alone, whose final states come back from the device."""
+        """A step of the first row alone."""
         self._kept[0] = [self._kept[0][place] for place in kept]
         self._place(0, tokens, apart)
         self.step()
         self.accept(0, list(range(len(tokens))))
-        return self.buffers["final"].numpy()[: len(tokens)].astype(np.float32)
+        return self.finals()[0, : len(tokens)]
 
     def _place(self, row: int, tokens: list[int], apart: np.ndarray) -> None:
         """The tokens' keys go where those of wrong guesses were."""
@@ -203,9 +207,14 @@ class Bucket:
         every[: len(tokens), kept + free[: len(tokens)]] = apart.clip(max=self._reach)
 
     def step(self) -> list[list[int]]:
-        """For each row, the token that follows each node. Only these come back from the device."""
+        """For each row, the token that follows each node."""
         self._run(self._decoder, "tokens", "slots", "distances")
         return self.buffers["best"].numpy().reshape(-1, MOST_GUESSES).tolist()
+
+    def finals(self) -> np.ndarray:
+        """[row, node, width]: the last step's final states."""
+        finals = self.buffers["final"].numpy().astype(np.float32)
+        return finals.reshape(-1, MOST_GUESSES, finals.shape[1])
 
     def accept(self, row: int, path: list[int]) -> None:
         self._kept[row] += self._host["slots"][row, path, 0].tolist()

@@ -3,28 +3,30 @@
 import os
 import warnings
 from collections.abc import Iterable
-from functools import cached_property
 from pathlib import Path
 from typing import cast, get_args
 
 import psutil
 
-from compress.data.serialise import USUAL_TOKENS
-from compress.data.tokens import MOST_NEW_TOKENS
+from compress.db.database import Database
+from compress.db.queries import Rows
+from compress.decoding.answer import Answer
+from compress.decoding.pipeline import Levers
 from compress.errors import CompressError, CompressWarning
 from compress.records.cuts import MOST_BEAMS, Device, Matching
-from compress.runtime.engine import Answer, Engine, Levers
+from compress.runtime.contents import Contents
+from compress.runtime.engine import Engine
 
 AnyPath = str | os.PathLike[str]
 
-_MOST_DEFAULT_THREADS = 4
+_MAX_DEFAULT_THREADS = 4
 """A step's products are too small to keep more threads busy."""
 
 
 def default_threads() -> int:
     process = psutil.Process()
     allowed = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count()
-    return min(allowed or 1, psutil.cpu_count(logical=False) or 1, _MOST_DEFAULT_THREADS)
+    return min(allowed or 1, psutil.cpu_count(logical=False) or 1, _MAX_DEFAULT_THREADS)
 
 
 class Translator:
@@ -45,44 +47,64 @@ class Translator:
             raise CompressError(f"beams must be from 1 to {MOST_BEAMS}, not {beams!r}.")
         if values not in (None, *get_args(Matching)):
             raise CompressError(f"values must be 'exact', 'fuzzy' or 'none', not {values!r}.")
+        if device not in get_args(Device):
+            raise CompressError(f"device must be 'cpu' or 'cuda', not {device!r}.")
+        if threads is not None and (not isinstance(threads, int) or threads < 1):
+            raise CompressError(f"threads must be at least 1, not {threads!r}.")
+        if constrained not in (None, True, False):
+            raise CompressError(f"constrained must be True or False, not {constrained!r}.")
         self._levers = Levers(
             matching=cast(Matching | None, values), beams=beams, constrained=constrained
         )
-        if device not in get_args(Device):
-            raise CompressError(f"device must be 'cpu' or 'cuda', not {device!r}.")
-        if threads is not None and threads < 1:
-            raise CompressError(f"threads must be at least 1, not {threads}.")
-        self._bundle, self._threads = Path(bundle).resolve(), threads or default_threads()
-        self._engine = Engine(self._bundle, self._threads, self._levers, cast(Device, device))
+        self._device, self._threads = cast(Device, device), threads or default_threads()
+        self._contents = Contents(_path(bundle, "bundle"))
+        self._engines: dict[tuple[int, int], Engine] = {}
+        self._engine(self._threads)
+
+    def answer(self, question: str, database: AnyPath) -> Answer:
+        """The SQL, with how far to trust it."""
+        return self._engine(self._threads).answer(question, _path(database, "database")).answer
+
+    def answer_many(self, questions: Iterable[str], database: AnyPath) -> list[Answer]:
+        """What `answer` gives, in order: one question to a core, or a GPU's batches."""
+        if isinstance(questions, str | bytes) or not isinstance(questions, Iterable):
+            raise CompressError(f"Give a list of questions, not a {type(questions).__name__}.")
+        requests = [(question, _path(database, "database"), None) for question in questions]
+        in_batches = self._contents.manifest.target == "cuda"
+        engine = self._engine(self._threads if in_batches else 1)
+        return [outcome.answer for outcome in engine.answer_many(requests, self._threads)]
 
     def translate(self, question: str, database_path: AnyPath) -> str:
-        return _sql(self._engine.answer(question, Path(database_path)))
+        """The SQL alone. The answer's warnings are issued as `CompressWarning`s."""
+        return _sql(self.answer(question, database_path))
 
     def translate_many(self, questions: Iterable[str], database_path: AnyPath) -> list[str]:
-        """The answers that `translate` gives, in order: one to a core, or a GPU's batches."""
-        if isinstance(questions, str):
-            raise CompressError("translate_many takes a list of questions, not one string.")
-        requests = [(question, Path(database_path), None) for question in questions]
-        return list(map(_sql, self._single_threaded.answer_many(requests, self._threads)))
+        return list(map(_sql, self.answer_many(questions, database_path)))
 
-    @cached_property
-    def _single_threaded(self) -> Engine:
-        return (
-            self._engine
-            if self._threads == 1 or self._engine.graphs.batch > 1
-            else Engine(self._bundle, 1, self._levers)
-        )
+    def run(self, sql: str, database: AnyPath) -> Rows:
+        """One statement, read-only, for at most 10 seconds and 1,000 rows."""
+        if not isinstance(sql, str):
+            raise CompressError(f"The SQL must be text, not {type(sql).__name__}.")
+        return Database(_path(database, "database")).run(sql)
+
+    def _engine(self, threads: int) -> Engine:
+        """A forked process has none of its parent's threads, so it makes engines of its own."""
+        process = os.getpid()
+        if (process, threads) not in self._engines:
+            engine = Engine(self._contents, threads, self._levers, self._device)
+            if sibling := self._engines.get((process, self._threads)):
+                engine.databases = sibling.databases
+            self._engines.setdefault((process, threads), engine)
+        return self._engines[process, threads]
+
+
+def _path(given: object, kind: str) -> Path:
+    if not isinstance(given, str | os.PathLike) or "\0" in str(given):
+        raise CompressError(f"The {kind} must be a path, not {given!r}.")
+    return Path(given)
 
 
 def _sql(answer: Answer) -> str:
-    if answer.cut_off:
-        message = f"The answer was cut off at {MOST_NEW_TOKENS} tokens, so the SQL is incomplete."
-        warnings.warn(message, CompressWarning, stacklevel=3)
-    if answer.left_out:
-        names = ", ".join(answer.left_out[:5]) + ", …" * (len(answer.left_out) > 5)
-        message = (
-            f"The input is over {USUAL_TOKENS} tokens, so {len(answer.left_out):,} tables that the "
-            f"question seems not to need were dropped: {names}"
-        )
+    for message in answer.warnings:
         warnings.warn(message, CompressWarning, stacklevel=3)
     return answer.sql

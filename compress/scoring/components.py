@@ -11,7 +11,7 @@ import sqlglot
 from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
-from compress.data.schema import Schema
+from compress.db.schema import Schema
 from compress.records.scores import Components, ComponentScores
 from compress.scoring.parsing import is_readable
 

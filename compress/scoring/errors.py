@@ -8,9 +8,10 @@ import sqlglot
 from sqlglot import exp
 
 from compress.data.example import Example
+from compress.db.database import Database
+from compress.db.queries import QueryError
 from compress.records.scores import ErrorClass
 from compress.scoring.parsing import is_readable
-from compress.scoring.sandbox import QueryError, run_query
 
 _KEYWORDS = [
     "select",
@@ -61,7 +62,7 @@ _ALIKE = 0.75
 def classify(example: Example, sql: str, right: bool) -> list[ErrorClass]:
     """`right` says whether the answer gives the gold rows."""
     try:
-        run_query(example.database, f"EXPLAIN {sql}", most_rows=0)
+        Database(example.database).run(f"EXPLAIN {sql}", max_rows=0)
     except QueryError as error:
         return sorted(_invalid(example, sql, str(error)))
     if not is_readable(sql) or not is_readable(example.query):

@@ -4,7 +4,7 @@ from collections import Counter
 from functools import lru_cache
 from typing import NamedTuple
 
-from compress.data.schema import Schema
+from compress.db.schema import Schema
 from compress.scoring.clauses import Query
 from compress.scoring.parsing import parse, parse_officially
 

@@ -1,6 +1,6 @@
 """Spider's four levels of difficulty, from how much of each kind a gold query holds."""
 
-from compress.data.schema import Schema
+from compress.db.schema import Schema
 from compress.records.scores import Hardness
 from compress.scoring.clauses import Query, Term
 from compress.scoring.parsing import parse, parse_officially

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from compress.data.schema import ColumnName, Schema
+from compress.db.schema import ColumnName, Schema
 
 
 @dataclass(frozen=True)

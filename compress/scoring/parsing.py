@@ -9,7 +9,7 @@ import sqlglot
 from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
-from compress.data.schema import ColumnName, Schema
+from compress.db.schema import ColumnName, Schema
 from compress.scoring.clauses import Condition, Conditions, Query, Term
 from compress.scoring.grammar import official_reading
 from compress.scoring.names import Catalogue, Scope, Source, catalogue

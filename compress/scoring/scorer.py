@@ -7,9 +7,9 @@ from typing import get_args
 
 from compress.data.example import Example
 from compress.errors import CompressError
-from compress.records.scores import Accuracy, Difference, Hardness, Verdict
+from compress.records.scores import Accuracy, Difference, Hardness, Metric, Verdict
 from compress.scoring.exact import exact_match
-from compress.scoring.execution import GoldResult
+from compress.scoring.execution import GoldResult, literals_of
 from compress.scoring.hardness import hardness
 from compress.scoring.intervals import paired_difference
 
@@ -38,11 +38,23 @@ class Scorer:
             test_suite=None if execution is None else self._passes_suite(example, sql),
             hardness=self._hardness(example.query, example.schema),
             gold_error=self._gold(example.database, example.query).error,
+            strict_execution=execution and self._is_strictly_right(example, sql, exact.ours),
         )
 
     def executes(self, example: Example, sql: str) -> bool | None:
         """Whether the query returns the gold query's rows. None when the gold query fails."""
         return self._matches(self._gold(example.database, example.query), sql)
+
+    def _is_strictly_right(self, example: Example, sql: str, exact_match: bool) -> bool:
+        """For a query that has the gold rows as the official scorer sees them."""
+        gold = self._gold(example.database, example.query)
+        if gold.finds_nothing and sql != example.query:
+            names = {example.schema.name(*place).lower() for place in example.schema.places}
+            if not exact_match or literals_of(sql, names) != literals_of(example.query, names):
+                return False
+        if "distinct" not in f"{sql} {example.query}".lower():
+            return True
+        return bool(self._matches(self._gold(example.database, example.query, True), sql))
 
     def _passes_suite(self, example: Example, sql: str) -> bool | None:
         passed = None
@@ -74,6 +86,7 @@ def summarise(verdicts: Sequence[Verdict]) -> Accuracy:
         execution=_percent(v.execution for v in verdicts) or 0,
         test_suite=_percent(v.test_suite for v in verdicts),
         with_suite=sum(v.test_suite is not None for v in verdicts),
+        strict_execution=_percent(v.strict_execution for v in verdicts) or 0,
         gold_errors=sum(v.gold_error is not None for v in verdicts),
     )
 
@@ -85,11 +98,15 @@ def by_hardness(verdicts: Sequence[Verdict]) -> dict[str, Accuracy]:
 
 
 def compare(
-    examples: Sequence[Example], before: Sequence[Verdict], after: Sequence[Verdict]
+    examples: Sequence[Example],
+    before: Sequence[Verdict],
+    after: Sequence[Verdict],
+    metric: Metric = "execution",
 ) -> Difference:
-    """In execution accuracy, resampled by gold query."""
+    """Resampled by gold query."""
     groups = [example.group for example in examples]
-    return paired_difference([v.execution for v in before], [v.execution for v in after], groups)
+    old, new = ([verdict.passes(metric) for verdict in side] for side in (before, after))
+    return paired_difference(old, new, groups)
 
 
 def _percent(outcomes: Iterable[bool | None]) -> float | None:

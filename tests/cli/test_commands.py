@@ -1,4 +1,5 @@
 import json
+from importlib.metadata import version
 
 import pytest
 import torch
@@ -10,7 +11,9 @@ from tests import tiny
 def test_evaluate_scores_predictions_in_the_datas_order(compress, tmp_path):
     gold = [example.query for example in load_split(tiny.DEMO_DATA)]
     (tmp_path / "sql.txt").write_text("\n".join(["", *gold[1:]]))
-    status, printed = compress("evaluate", "--predictions", tmp_path / "sql.txt", "--json")
+    status, printed = compress(
+        "evaluate", "--predictions", tmp_path / "sql.txt", "--json", "--data", tiny.DEMO_DATA
+    )
     result = json.loads(printed)
     assert status == 0
     assert [item["execution"] for item in result["items"]] == [False] + [True] * 149
@@ -19,7 +22,8 @@ def test_evaluate_scores_predictions_in_the_datas_order(compress, tmp_path):
 
 def test_evaluate_scores_a_model_and_its_bundle_alike(compress, bundle):
     model, exported = (
-        json.loads(compress("evaluate", *m, "--limit", 8, "--json")[1]) for m in ((), (bundle,))
+        json.loads(compress("evaluate", *m, "--limit", 8, "--json", "--data", tiny.DEMO_DATA)[1])
+        for m in ((), (bundle,))
     )
     assert [item["index"] for item in model["items"]] == [
         item["index"] for item in exported["items"]
@@ -27,6 +31,7 @@ def test_evaluate_scores_a_model_and_its_bundle_alike(compress, bundle):
     for result in (model, exported):
         assert result["items"][-1]["sql"] == "select count(*) from lighthouse"
         assert result["items"][-1]["execution"]
+        assert result["items"][-1]["confidence"] > 0.5
     assert "no suite" in compress("evaluate", bundle, "--limit", 2)[1]
 
 
@@ -46,7 +51,6 @@ def test_bench_names_the_peers_that_cannot_run(compress, bundle):
     assert all(system["mean"] > 0 and system["throughput"] > 0 for system in result["systems"])
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="CUDA works here")
 def test_bench_times_the_other_decodings(compress, bundle):
     status, printed = compress("bench", bundle, "--limit", 1, "--decodings", "--json")
     names = {system["name"] for system in json.loads(printed)["systems"]}
@@ -54,6 +58,7 @@ def test_bench_times_the_other_decodings(compress, bundle):
     assert {"clean, greedy, constrained", "bundle, 4 beams"} < names
 
 
+@pytest.mark.skipif(torch.cuda.is_available(), reason="CUDA works here")
 @pytest.mark.parametrize("command", [("analyze", "--out", "new"), ("evaluate",), ("bench", ".")])
 def test_cuda_that_is_not_usable_is_named(compress, command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -72,7 +77,7 @@ def test_cuda_that_is_not_usable_is_named(compress, command, tmp_path, monkeypat
         (("prune", "new"), "holds no analysis"),
         (("prune", "new", "--budget", "nan"), "--budget"),
         (("evaluate", "--predictions", "nowhere"), "nowhere"),
-        (("evaluate", "--split", "test"), "test.json"),
+        (("evaluate", "--split", "test"), "no test split"),
         (("ask", ".", "--db", "notes.txt", "Why?"), "not a bundle"),
         (("bench", "."), "not a bundle"),
     ],
@@ -84,3 +89,7 @@ def test_bad_input_is_named_and_changes_nothing(
     (tmp_path / "notes.txt").write_text("mine")
     assert message in compress(*arguments)[0]
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+
+
+def test_version_is_the_packages(compress):
+    assert compress("--version") == (0, f"compress {version('compress')}\n")

@@ -15,6 +15,7 @@ from compress.model import lab
 from compress.pruning import ladder, proof, search
 from compress.records.analysis import Analysis
 from compress.records.cuts import Plan
+from compress.records.manifest import Manifest
 from compress.records.proof import Changed, Proof
 from compress.records.run import Run
 from compress.report.page import render
@@ -93,7 +94,9 @@ def test_an_interrupted_analysis_keeps_and_resumes_its_work(data, tmp_path, monk
 
 def test_other_settings_never_reuse_results(run, data, compress):
     before = run.analysis.read_bytes()
-    assert "The data differs" in compress("analyze", "--out", run.folder)[0]
+    assert (
+        "The data differs" in compress("analyze", "--out", run.folder, "--data", tiny.DEMO_DATA)[0]
+    )
     assert run.analysis.read_bytes() == before
     compress("analyze", "--out", run.folder, "--data", data, "--limit", 2, "--studies", "fusion")
     studies = Analysis.read(run.analysis).studies
@@ -152,9 +155,25 @@ def test_prune_from_search_to_report(run, compress, monkeypatch):
         "each attention path",
         "The plan",
         "paper's cuts",
-        "Clean beside pruned",
+        "The baseline beside the bundle",
+        "against the share answered",
     ]
     assert sorted(order, key=page.index) == order
+
+    manifest = Manifest.of(run.bundle)
+    assert (manifest.verdict, manifest.decoding.constrained) == (first.verdict, True)
+    assert manifest.confidence and first.focus.change and not first.pruned_nothing
+    for file in (*run.bundle.iterdir(), *run.folder.glob("[!.]*.*")):
+        assert str(run.folder.parents[1]).encode() not in file.read_bytes()
+        assert str(tiny.DEMO).encode() not in file.read_bytes()
+    assert "quotes the data" in run.report.read_text()
+    first.model_copy(update={"changed": (changed,)}).write(run.proof)
+    assert compress("report", run.folder, "--no-text")[0] == 0
+    assert not any(text in run.report.read_text() for text in ("alert(1)", "library", "book"))
+
+    (run.bundle / "notes.txt").write_text("mine")
+    assert compress("prune", run.folder, "--budget", 60)[0] == 0
+    assert not (run.folder / "earlier").exists()
 
     costly = run.folder / first.famous_cuts[-1].plan_file
     with monkeypatch.context() as patch:
@@ -168,6 +187,7 @@ def test_prune_from_search_to_report(run, compress, monkeypatch):
     assert all(own.errors for own in Proof.read(run.proof).changed if not own.fixed)
     assert all(cut.taken for cut in Proof.read(run.proof).famous_cuts)
     assert (run.folder / "earlier/1/bundle/weights.bin").read_bytes() == weights
+    assert (run.bundle / "notes.txt").read_text() == "mine"
 
 
 def test_a_gpu_plan_removes_whole_sublayers_and_no_cpu_time_is_called_a_gpus(
@@ -193,6 +213,7 @@ def test_healed_weights_serve_a_later_search(run, compress, monkeypatch):
         "random",
         "layer dropping",
     ]
+    assert Proof.read(run.proof).healed_baseline.pruned.questions == 4
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from compress.data.dataset import has_split, load_split
+from compress.db.database import Database
 from compress.errors import CompressError
-from compress.scoring.sandbox import run_query
 from tests import tiny
 
 ROWS = [(e.question, e.query) for e in load_split(tiny.DEMO_DATA)[:25]]
@@ -51,11 +51,23 @@ def test_a_file_as_people_save_it_reads_as_a_clean_one(tmp_path, name, text):
     assert pairs(folder_with(tmp_path, text, name)) == ROWS
 
 
-CELLS = (
-    st.text(st.characters(codec="utf-8", exclude_characters="\0\r\xa0"), min_size=1)
-    .map(str.strip)
-    .filter(bool)
-)
+def test_the_parsed_sql_of_spiders_files_is_passed_over(tmp_path):
+    items = [{"question": text, "query": query, "sql": {"select": []}} for text, query in ROWS]
+    assert pairs(folder_with(tmp_path, json.dumps(items), "questions.json")) == ROWS
+    del items[1]["query"]
+    with pytest.raises(CompressError, match=r"Item 2 .* sql that is not text"):
+        pairs(folder_with(tmp_path, json.dumps(items), "questions.json"))
+
+
+@pytest.mark.parametrize("space", ["\xa0", "\u202f", "\u3000", " \u200b", "\ufeff "])
+def test_other_spaces_are_plain_ones_except_in_a_literal(tmp_path, space):
+    row = (f"Who{space}else?", f"SELECT{space}'a{space}b'{space}", f"library{space}")
+    folder = folder_with(tmp_path, table([row], (f"question{space}", "query", f"db{space}id")))
+    assert pairs(folder) == [("Who else?", f"SELECT 'a{space}b'")]
+
+
+VISIBLE = st.characters(codec="utf-8", exclude_categories=("Cs", "Cc", "Cf", "Z"))
+CELLS = st.text(VISIBLE | st.sampled_from(' \t\n",;'), min_size=1).map(str.strip).filter(bool)
 
 
 @settings(max_examples=40)
@@ -109,7 +121,7 @@ def test_wikisql_queries_run_without_regard_to_case(tmp_path, monkeypatch):
         json.dumps(tables | {"types": ["text", "real", "text"]})
     )
     (tmp_path / "dev.jsonl").write_text("\n".join(questions))
-    assert [run_query(e.database, e.query).rows for e in load_split(tmp_path)] == [
+    assert [Database(e.database).run(e.query).rows for e in load_split(tmp_path)] == [
         [(1200,)],
         [(1,)],
     ]

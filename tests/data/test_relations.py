@@ -1,6 +1,6 @@
 from compress.data.relations import pairs, text_match
-from compress.data.schema import Schema, Table
 from compress.data.serialise import Serialiser
+from compress.db.schema import Schema, Table
 from tests import tiny
 
 SCHEMA = Schema(

@@ -6,9 +6,10 @@ from hypothesis import assume, example, given
 from hypothesis import strategies as st
 
 from compress.data.dataset import load_split
-from compress.data.schema import Schema, Table, read_schema
 from compress.data.serialise import Serialiser, nodes, serialise
 from compress.data.terms import target
+from compress.db.database import Database
+from compress.db.schema import Schema, Table
 from compress.errors import CompressError
 from tests import tiny
 
@@ -51,15 +52,17 @@ def test_odd_cells_views_and_empty_tables_load(tmp_path):
         """CREATE TABLE t (a, b); CREATE TABLE empty (c); CREATE VIEW v AS SELECT a FROM t;
         INSERT INTO t VALUES (NULL, x'00ff'), (CAST(x'4f736c6fff' AS TEXT), 3), ('Lima', 'the')""",
     )
-    prompt = Serialiser(read_schema(path), path, tiny.vocabulary()).prompt("the Oslo and Limas")
-    assert prompt.text.endswith("| odd | t : a ( Lima , Oslo ) , b | empty : c | v : a")
+    prompt = Serialiser(Database(path).schema(), path, tiny.vocabulary()).prompt(
+        "the Oslo and Limas"
+    )
+    assert prompt.text.endswith("| odd | t : a ( Lima ) , b | empty : c | v : a")
 
 
 def test_a_value_matches_however_its_accents_are_typed(tmp_path):
     path = database(
         tmp_path / "x.sqlite", "CREATE TABLE t (a); INSERT INTO t VALUES ('Malm\xf6 C')"
     )
-    serialiser = Serialiser(read_schema(path), path, tiny.vocabulary())
+    serialiser = Serialiser(Database(path).schema(), path, tiny.vocabulary())
     typed, clean = map(serialiser.prompt, ("At Malmo\u0308\xa0C?", "At Malm\xf6 C?"))
     assert typed.values
     assert typed.ids == clean.ids
@@ -67,7 +70,7 @@ def test_a_value_matches_however_its_accents_are_typed(tmp_path):
 
 def test_reading_a_wal_database_creates_no_file(tmp_path):
     path = database(tmp_path / "wal.sqlite", "PRAGMA journal_mode = WAL; CREATE TABLE t (a)")
-    Serialiser(read_schema(path), path, tiny.vocabulary())
+    Serialiser(Database(path).schema(), path, tiny.vocabulary())
     assert list(tmp_path.iterdir()) == [path]
 
 

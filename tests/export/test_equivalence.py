@@ -7,13 +7,13 @@ import pytest
 from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
+from compress.decoding.greedy import Greedy
 from compress.errors import CompressError
 from compress.export.encoder import cached_depth
 from compress.model.generation import generate
 from compress.model.masks import mask
 from compress.pruning.surgery import prune
 from compress.records.cuts import Cut
-from compress.runtime.writer import Greedy
 from tests import tiny
 from tests.export.bundles import graphs_of, onnx_logits, stepper, torch_logits
 

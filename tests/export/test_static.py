@@ -7,12 +7,12 @@ import onnx
 import pytest
 import torch
 
+from compress.decoding.greedy import Greedy
 from compress.export import half
 from compress.export.graph import WeightFile
 from compress.model import forward
 from compress.runtime.contents import Contents
 from compress.runtime.engine import load_graphs
-from compress.runtime.writer import Greedy
 from tests import tiny
 from tests.export.bundles import CALIBRATION, graphs_of, onnx_logits, torch_logits
 

@@ -1,6 +1,11 @@
 import csv
 import json
+import os
+import resource
 import shutil
+import stat
+import time
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +18,9 @@ from compress import CompressWarning, Translator
 from compress.data.dataset import load_split
 from compress.data.terms import target
 from compress.data.tokens import Vocabulary, model_style
+from compress.db.database import Database
+from compress.db.queries import Compiler
+from compress.errors import CompressError
 from compress.model import saving
 from compress.model.checkpoint import load
 from compress.model.signs import with_signs
@@ -25,7 +33,6 @@ from compress.records.manifest import Manifest
 from compress.records.proof import Proof
 from compress.records.tuning import Recipe, Tuning
 from compress.runtime.engine import Engine
-from compress.scoring.sandbox import compiler, run_query
 from tests import tiny
 from tests.export.bundles import torch_logits
 from tests.model.test_checkpoint import assert_same_logits
@@ -107,10 +114,9 @@ def test_few_questions_get_other_values_in_the_same_schema():
     pairs = Lessons(TRAINING, vocabulary, "exact").questions(0)
     new = [pair for pair in pairs if pair[0].question not in {e.question for e in TRAINING}]
     assert len(new) > 40
-    with compiler(TRAINING[0].database) as fault:
-        for prompt, ids in new:
-            assert set(prompt.schema.tables) <= set(schema.tables)
-            assert not fault(vocabulary.decode(ids))
+    for prompt, ids in new:
+        assert set(prompt.schema.tables) <= set(schema.tables)
+        assert not Compiler(schema).error(vocabulary.decode(ids))
 
 
 def test_long_inputs_lose_only_unused_tables(spider_dir, monkeypatch):
@@ -131,7 +137,7 @@ def test_an_alignment_is_true_of_a_row_and_its_input_does_not_give_it_away():
     vocabulary = tiny.vocabulary()
     for prompt, ids in Lessons(TRAINING, vocabulary, "exact").alignments(0)[:60]:
         assert not prompt.values
-        assert run_query(TRAINING[0].database, f"select * {vocabulary.decode(ids)}").rows
+        assert Database(TRAINING[0].database).run(f"select * {vocabulary.decode(ids)}").rows
 
 
 @pytest.mark.parametrize("method", ["lora", "full", "prefix"])
@@ -162,11 +168,79 @@ def test_each_method_learns_from_a_plain_model_and_resumes(
     assert (len(losses), (out / ".work").exists()) == (steps + 1, False)
 
 
+@contextmanager
+def files_limited_to(size):
+    """Larger writes fail in the system, as on a full disk."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+@pytest.mark.parametrize("method", ["lora", "full"], ids=["at the tokenizer", "at the weights"])
+def test_a_full_disk_is_one_line_and_loses_no_training(
+    method, data, tmp_path, compress, monkeypatch
+):
+    monkeypatch.setattr(teaching, "_LEAST_INPUTS", 0)
+    out, save = tmp_path / "out", saving.save
+    arguments = ("finetune", "--model", tiny.saved("1.0", tmp_path), "--data", data, "--out", out)
+    arguments += ("--method", method, "--minutes", 0.25)
+    monkeypatch.setattr(finetuning, "_EXIT_SECONDS", 12)
+    monkeypatch.setattr(finetuning, "_MIN_TRAINING_SECONDS", -60)
+
+    def save_without_room(*given):
+        with files_limited_to(1_000_000):
+            save(*given)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(saving, "save", save_without_room)
+        message, _ = compress(*arguments)
+    assert message == (
+        f"Error: Cannot write to {out}: File too large. Make room, and run the same command to "
+        "resume."
+    )
+    monkeypatch.setattr(teaching, "_loss", lambda *_: pytest.fail("It trained again."))
+    assert compress(*arguments)[0] == 0
+
+
+@pytest.mark.parametrize("method", [Whole, LowRank, Prefix])
+def test_saved_files_have_the_mode_of_the_umask(method, tmp_path):
+    start, folder = load(str(tiny.saved("1.0", tmp_path))), tmp_path / "out"
+    umask = os.umask(0o027)
+    try:
+        saving.save(start, shaken(method, start.model, []), [], folder)
+    finally:
+        os.umask(umask)
+    assert {stat.S_IMODE(file.stat().st_mode) for file in folder.iterdir()} == {0o640}
+
+
+def test_minutes_bound_everything_however_many_questions_there_are(data, tmp_path):
+    with (data / "questions.csv").open("w") as file:
+        splits = ["train"] * 20 + ["dev"] * 600
+        rows = [(f"What is {n}?", f"SELECT {n}", split) for n, split in enumerate(splits)]
+        csv.writer(file).writerows([("question", "sql", "split"), *rows])
+    start, out = load(str(tiny.saved("1.0", tmp_path))), tmp_path / "out"
+    with pytest.raises(CompressError, match=r"0.05 leaves no time to train.* Give 1 or more"):
+        finetuning.finetune(start, data, out, Recipe(minutes=0.05))
+
+    started = time.monotonic()
+    tuning = finetuning.finetune(start, data, out, Recipe(minutes=0.25, align=True))
+    assert 10 < time.monotonic() - started < 17
+    assert 4 <= tuning.before.questions == tuning.after.questions < 200
+    assert tuning.scores[-1][0] > 1
+
+    earlier = tuning.model_dump_json(exclude={"judged"})
+    assert Tuning.model_validate_json(earlier).judged is None
+
+
 def test_bad_input_is_named(data, tmp_path, compress):
     arguments = ("finetune", "--model", tiny.saved("1.0", tmp_path), "--data", data, "--out")
     assert "not an empty folder" in compress(*arguments, data)[0]
     arguments += (tmp_path / "out",)
     assert "--minutes" in compress(*arguments, "--minutes", "nan")[0]
+    assert "also cover loading" in compress(*arguments, "--minutes", "0.1")[0]
     assert "forbids" in compress(*arguments, "--align", "--no-values")[0]
     (data / "questions.csv").write_text(
         "question,sql\n" + "".join(f"Why?,SELECT a{n}\n" for n in range(9))

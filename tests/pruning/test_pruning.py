@@ -4,7 +4,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 
-from compress.model import forward
+from compress.model import device, forward
 from compress.model.batches import fed
 from compress.model.masks import mask
 from compress.pruning import distillation, healed, sensitivity, training, tunable
@@ -75,7 +75,7 @@ def train(checkpoint, batches, length=2, judge=None):
 
 @pytest.mark.parametrize("bf16", [False, True])
 def test_healing_lowers_its_loss_and_its_weights_are_kept(tmp_path, monkeypatch, bf16):
-    monkeypatch.setattr(training, "has_bf16", lambda: bf16)
+    monkeypatch.setattr(device, "has_bf16", lambda: bf16)
     trained = train(tmp_path / "checkpoint", lambda seed: [batch(0)])
     assert LOSS(trained, (batch(0), True)) < LOSS(prune(MODEL, CUTS), (batch(0), True))
     healed.save(trained, tmp_path, "name", seconds=2)

@@ -18,7 +18,7 @@ STORED = Path(__file__).parent / "version-1"
 
 def test_a_stored_bundle_computes_what_it_did():
     engine = Engine(STORED / "bundle", threads=1)
-    prompt = engine.database(tiny.LIBRARY, None).serialiser.prompt("How many books?")
+    prompt = engine.databases.get(tiny.LIBRARY, None).serialiser.prompt("How many books?")
     found = stepper(engine.graphs, prompt)([0, 5, 9], [-1, 0, 1], [0, 1, 2])
     expected = json.loads((STORED / "logits.json").read_text())
     # int8 kernels round differently from one processor to the next.

@@ -4,15 +4,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from compress.data.dataset import load_split
-from compress.data.schema import Schema, Table
 from compress.data.serialise import Serialiser, serialise
 from compress.data.terms import target
+from compress.db.schema import Schema, Table
+from compress.decoding.speculative.drafter import echo
 from compress.errors import CompressError
+from compress.linking.features import Likeness
+from compress.linking.linker import Links, Role
 from compress.records.cuts import Focus
-from compress.runtime.drafts import echo
 from compress.runtime.engine import Engine
-from compress.runtime.likeness import Likeness
-from compress.runtime.linker import Links, Role
 from tests import tiny
 
 FOCUS = Focus(tables=0.05, columns=0.02)
@@ -38,10 +38,10 @@ def test_a_focus_shortens_new_questions_and_keeps_what_they_need(material):
 def test_a_focus_never_leaves_an_empty_schema_or_table(tables, least, floor, chance):
     schema = Schema("db", tuple(tables))
     chances = np.array([[chance.random()] * len(Role) for _ in schema.places])
-    shown = Links(schema, chances, []).shown(Focus(tables=least, columns=floor))
+    shown = Links(schema, chances, [], None).shown(Focus(tables=least, columns=floor))
     assert shown
     assert all(columns or not tables[table].columns for table, columns in shown.items())
-    everything = Links(schema, chances, []).shown(Focus(tables=0, columns=0))
+    everything = Links(schema, chances, [], None).shown(Focus(tables=0, columns=0))
     assert everything == {t: [*range(len(own.columns))] for t, own in enumerate(tables)}
 
 

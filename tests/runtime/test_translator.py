@@ -13,13 +13,14 @@ from compress import CompressError, CompressWarning, Translator
 from compress.data.dataset import load_split
 from compress.data.sampling import sample
 from compress.data.serialise import serialise
+from compress.db.database import Database
+from compress.decoding.pipeline import Levers
 from compress.model.generation import generate
 from compress.pruning.surgery import prune
 from compress.records.cuts import Cut
 from compress.runtime import graphs
-from compress.runtime.engine import Engine, Levers
+from compress.runtime.engine import Engine
 from compress.runtime.sessions import nodes_elsewhere
-from compress.scoring.sandbox import run_query
 from tests import tiny
 
 EVERY = load_split(tiny.DEMO_DATA)
@@ -147,7 +148,7 @@ def test_odd_names_and_values_give_sql_that_runs(translator, tmp_path):
         INSERT INTO "order" VALUES ('Łódź', 'a'), ('Oslo', 'b')""",
     )
     sql = translator.translate("What is the group of the order in the city Łódź?", path)
-    assert run_query(path, sql).rows == [("a",)]
+    assert Database(path).run(sql).rows == [("a",)]
 
 
 def test_a_mistyped_database_is_an_error_and_no_file(translator, tmp_path):

@@ -1,13 +1,13 @@
 import pytest
 
 from compress.data.dataset import load_split
-from compress.data.schema import read_schema
+from compress.db.database import Database
 from compress.scoring.components import components, summarise_components
 from compress.scoring.errors import classify
 from compress.scoring.exact import exact_match
 from tests import tiny
 
-SCHEMA = read_schema(tiny.LIBRARY)
+SCHEMA = Database(tiny.LIBRARY).schema()
 GOLD = "SELECT title FROM book WHERE pages > 200 ORDER BY pages"
 
 

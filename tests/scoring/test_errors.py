@@ -3,14 +3,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from compress.data.example import Example
-from compress.data.schema import read_schema
+from compress.db.database import Database
 from compress.records.scores import ERROR_CLASSES
 from compress.scoring.errors import classify
 from tests import tiny
 
 GOLD = "SELECT title FROM book WHERE pages > 200 AND title != 'Dune'"
 EXAMPLE = Example(
-    "Titles, but Dune, over 200 pages?", GOLD, read_schema(tiny.LIBRARY), tiny.LIBRARY
+    "Titles, but Dune, over 200 pages?", GOLD, Database(tiny.LIBRARY).schema(), tiny.LIBRARY
 )
 CONDITIONS = "where pages > 200 and title != 'Dune'"
 

@@ -96,3 +96,23 @@ def test_unrelated_databases_in_one_folder_are_no_suite(example, make_database, 
 def test_a_mistyped_suite_folder_is_an_error(tmp_path):
     with pytest.raises(CompressError, match="no folder of test suites"):
         Scorer(tmp_path / "suits")
+
+
+@pytest.mark.parametrize(
+    ("gold", "sql", "strict"),
+    [
+        ("SELECT count(DISTINCT country) FROM singer", "SELECT count(country) FROM singer", False),
+        ("SELECT count(DISTINCT name) FROM singer", "SELECT count(name) FROM singer", True),
+        ("SELECT name FROM singer WHERE age > 90", "SELECT title FROM song WHERE sales < 0", False),
+        ("SELECT name FROM singer WHERE age > 90", "SELECT name FROM singer WHERE age > 99", False),
+        (
+            'SELECT id FROM singer WHERE name = "Di"',
+            "select id from singer where name = 'Di'",
+            True,
+        ),
+        ("SELECT count(*) FROM empty", "SELECT count(*) FROM song WHERE sales < 0", False),
+    ],
+)
+def test_strict_execution_stands_beside_the_official_verdict(example, gold, sql, strict):
+    verdict = Scorer().score(example(gold), sql)
+    assert (verdict.execution, verdict.strict_execution) == (True, strict)

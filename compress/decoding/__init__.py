@@ -1,0 +1,1 @@
+"""From a decoder's states to SQL: greedy, speculative and beam search, constraints and literals."""

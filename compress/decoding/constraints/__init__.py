@@ -1,0 +1,1 @@
+"""Constrained decoding: the search for an answer that SQLite accepts."""

@@ -1,0 +1,207 @@
+"""From a question to an answer, on any backend: values, schema filter, decoding, confidence."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from compress.data.serialise import USUAL_TOKENS, checked_question
+from compress.data.tokens import MOST_NEW_TOKENS, Vocabulary
+from compress.db.schema import Schema
+from compress.decoding.answer import Answer, Outcome
+from compress.decoding.branches import Branching
+from compress.decoding.confidence.model import DEFAULT_WEIGHTS, confidence
+from compress.decoding.greedy import DecodeState, Greedy
+from compress.decoding.literals.hold import StringHold
+from compress.decoding.literals.mentions import Mentions
+from compress.decoding.literals.resolver import LiteralSources
+from compress.decoding.prepared import DatabaseCache, PreparedDatabase
+from compress.decoding.search import Candidate, Job, best_candidate
+from compress.decoding.speculative.drafter import Drafter
+from compress.decoding.speculative.lexicon import Lexicon
+from compress.linking.features import meaning_of
+from compress.linking.filtering import filter_schema
+from compress.linking.linker import Linker
+from compress.records.cuts import GREEDY, Decoding, Focus, Matching
+from compress.records.manifest import ConfidenceWeights, Habits
+
+MIN_REPAIR_CONFIDENCE = 0.4
+"""Below it, a visible error is worth more than a repair. Of those above it, 3 in 5 are right."""
+
+Request = tuple[str, Path, Schema | None]
+"""A question and its database. The schema stands in for the database's own."""
+
+
+class Backend(Protocol):
+    """A model that decodes: a bundle's graphs, or a checkpoint in torch."""
+
+    batch: int
+    """How many questions it takes at once."""
+    least_chance: float
+    """Of a drafted token being right, below which it does not pay."""
+    start: int
+    end: int
+
+    def decode(self, states: Sequence[DecodeState]) -> list[Branching]:
+        """Runs each to its end, and gives a way to go on from its answer."""
+
+    def branching(self, state: DecodeState) -> Branching:
+        """The same, with nothing decoded yet."""
+
+    def listed_logits(self, finals: np.ndarray, tokens: Sequence[int]) -> np.ndarray: ...
+
+    def embeddings(self, tokens: Sequence[int]) -> np.ndarray: ...
+
+
+@dataclass(frozen=True)
+class Settings:
+    decoding: Decoding = GREEDY
+    matching: Matching = "exact"
+    focus: Focus | None = None
+    literals: bool = True
+    shortlist: bool = True
+    drafts: bool = True
+    limit: int = MOST_NEW_TOKENS
+    weights: ConfidenceWeights = DEFAULT_WEIGHTS
+    min_repair_confidence: float = MIN_REPAIR_CONFIDENCE
+
+
+@dataclass(frozen=True)
+class Levers:
+    """What a caller changes in a model's settings. None leaves a setting as it is."""
+
+    matching: Matching | None = None
+    beams: int | None = None
+    constrained: bool | None = None
+    literals: bool | None = None
+    limit: int = MOST_NEW_TOKENS
+    min_repair_confidence: float = MIN_REPAIR_CONFIDENCE
+    shortlist: bool = True
+    drafts: bool = True
+    focus: bool = True
+    """A benchmark turns these three off to see what each gives."""
+
+    def applied_to(self, settings: Settings) -> Settings:
+        return replace(
+            settings,
+            decoding=settings.decoding.overridden(self.beams, self.constrained),
+            matching=self.matching or settings.matching,
+            focus=settings.focus if self.focus else None,
+            literals=settings.literals if self.literals is None else self.literals,
+            shortlist=settings.shortlist and self.shortlist,
+            drafts=settings.drafts and self.drafts,
+            limit=self.limit,
+            min_repair_confidence=self.min_repair_confidence,
+        )
+
+
+class Pipeline:
+    def __init__(
+        self, backend: Backend, vocabulary: Vocabulary, habits: Habits, settings: Settings
+    ) -> None:
+        self.backend, self.vocabulary = backend, vocabulary
+        self._habits, self._settings = habits, settings
+        self._linker = linker = Linker(habits, meaning_of(vocabulary, backend.embeddings))
+        self.databases = DatabaseCache(
+            lambda path, schema: PreparedDatabase(
+                path, schema, vocabulary, linker, settings.matching
+            )
+        )
+
+    def answer(self, question: str, database: Path, schema: Schema | None = None) -> Outcome:
+        return self._answer_together([(question, database, schema)])[0]
+
+    def answer_many(self, requests: Sequence[Request], streams: int) -> Iterator[Outcome]:
+        """One question to a core beats splitting each over all, so give the backend one thread."""
+        size = self.backend.batch
+        groups = [requests[start : start + size] for start in range(0, len(requests), size)]
+        if streams == 1:
+            yield from chain.from_iterable(map(self._answer_together, groups))
+            return
+        pool = ThreadPoolExecutor(streams)
+        try:
+            yield from chain.from_iterable(pool.map(self._answer_together, groups))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _answer_together(self, requests: Sequence[Request]) -> list[Outcome]:
+        jobs, decoding = [self._job(*request) for request in requests], self._settings.decoding
+        states = [job.greedy for job in jobs]
+        if decoding.beams > 1:
+            branchings = [self.backend.branching(state) for state in states]
+        else:
+            branchings = self.backend.decode(states)
+        return [
+            self._outcome(
+                job, best_candidate(job, decoding, branching, self._settings.min_repair_confidence)
+            )
+            for job, branching in zip(jobs, branchings, strict=True)
+        ]
+
+    def _job(self, question: str, path: Path, schema: Schema | None) -> Job:
+        settings, vocabulary, backend = self._settings, self.vocabulary, self.backend
+        question = checked_question(question)
+        database = self.databases.get(path, schema)
+        index = database.index
+        matches = index.find(question)
+        mentions = Mentions(question, matches, database.name_words, vocabulary)
+        values = index.shown(question, matches)
+        sources = hold = None
+        if settings.literals:
+            sources = LiteralSources(mentions, index, database.profiles)
+            hold = StringHold(mentions, index, database.schema, vocabulary)
+            question = mentions.for_model()
+            values = {c: tuple(map(vocabulary.spellable, shown)) for c, shown in values.items()}
+        whole = database.serialiser.prompt(question, values)
+        links = self._linker.links(database.likeness, whole)
+        prompt = filter_schema(database.serialiser, whole, links, settings.focus)
+        strings = hold.spellings if hold else mentions.strings
+        lexicon = Lexicon(self._habits, database.names, prompt, links, strings, mentions.numbers)
+        shortlist = sorted(lexicon.tokens())
+        greedy = Greedy(
+            prompt,
+            vocabulary,
+            (backend.start, backend.end),
+            settings.limit,
+            Drafter(lexicon, backend.end, backend.least_chance) if settings.drafts else None,
+            shortlist if settings.shortlist else None,
+            hold,
+        )
+        return Job(
+            greedy,
+            whole,
+            database,
+            mentions,
+            sources,
+            links.evidence,
+            shortlist,
+            backend.listed_logits,
+        )
+
+    def _outcome(self, job: Job, candidate: Candidate) -> Outcome:
+        warnings = [*_size_warnings(job, candidate), *candidate.warnings]
+        answer = Answer(
+            sql=candidate.sql,
+            confidence=confidence(candidate.features, self._settings.weights),
+            valid=candidate.error is None,
+            repaired=candidate.repaired,
+            warnings=tuple(warnings),
+        )
+        return Outcome(answer, candidate.cut_off, candidate.features)
+
+
+def _size_warnings(job: Job, candidate: Candidate) -> Iterator[str]:
+    if candidate.cut_off:
+        yield f"The answer was cut off at {len(candidate.ids)} tokens, so the SQL is incomplete."
+    if len(job.whole.ids) > USUAL_TOKENS:
+        seen = {table.name for table in job.greedy.prompt.schema.tables}
+        if dropped := [table.name for table in job.whole.schema.tables if table.name not in seen]:
+            names = ", ".join(dropped[:5]) + (", …" if len(dropped) > 5 else "")
+            yield (
+                f"The input is over {USUAL_TOKENS} tokens, so {len(dropped):,} tables and views "
+                f"that the question seems not to need were dropped: {names}"
+            )

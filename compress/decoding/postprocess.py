@@ -1,0 +1,44 @@
+"""From what the model wrote to SQL for the user's database, in one pass over its tokens."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sqlglot.tokens import TokenType
+
+from compress.data.tokens import Vocabulary, without_database_name
+from compress.db.dialect import Edit, apply_edits, quote_text
+from compress.db.schema import Schema
+from compress.decoding.literals.conditions import conditions
+from compress.decoding.literals.resolver import LiteralResolver, LiteralSources
+from compress.decoding.sql_tokens import Token, tokenize
+
+
+@dataclass(frozen=True)
+class Postprocessed:
+    sql: str
+    tokens: Sequence[Token]
+    literals: LiteralResolver | None
+
+
+def postprocess(
+    text: str, schema: Schema, vocabulary: Vocabulary, sources: LiteralSources | None = None
+) -> Postprocessed:
+    """Drops a leading `db_id |`, quotes the names that need it, and puts strings in single quotes.
+    With `sources`, it also takes each literal from them. All else stays as it was written."""
+    sql = without_database_name(text)
+    tokens = tokenize(sql, schema, vocabulary)
+    edits, resolver = list[Edit](), None
+    if sources:
+        resolver = LiteralResolver(sources, schema, vocabulary, [*conditions(sql, tokens, schema)])
+        edits += resolver.edits()
+    for token in tokens:
+        if token.kind == TokenType.STRING:
+            edits.append((token.start, token.end, quote_text(token.text)))
+        elif token.spelling:
+            edits.append((token.start, token.end, token.spelling))
+    return Postprocessed(apply_edits(sql, edits), tokens, resolver)
+
+
+def unaided_sql(ids: Sequence[int], schema: Schema, vocabulary: Vocabulary) -> str:
+    """With the model's own literals, as published figures score it."""
+    return postprocess(vocabulary.decode(list(ids)), schema, vocabulary).sql

@@ -1,0 +1,97 @@
+"""What is worked out once for a database, and kept up with it."""
+
+from collections.abc import Callable
+from pathlib import Path
+from threading import Lock
+
+from cachetools import LRUCache
+
+from compress.data.serialise import Serialiser
+from compress.data.tokens import Vocabulary
+from compress.db.annotations import annotations_path
+from compress.db.database import Database
+from compress.db.queries import Compiler
+from compress.db.scanning import ColumnProfile
+from compress.db.schema import Place, Schema
+from compress.decoding.speculative.lexicon import SchemaNames
+from compress.linking.features import name_parts
+from compress.linking.linker import Linker
+from compress.records.cuts import Matching
+
+MAX_DATABASES = 32
+_MAX_TOKENS_TO_FILTER = 16_384
+
+
+class PreparedDatabase:
+    def __init__(
+        self, path: Path, schema: Schema, vocabulary: Vocabulary, linker: Linker, matching: Matching
+    ) -> None:
+        self.schema = schema
+        self.serialiser = Serialiser(schema, path, vocabulary, matching, _MAX_TOKENS_TO_FILTER)
+        self.index = self.serialiser.index
+        self.names = SchemaNames(schema, vocabulary)
+        self.likeness = linker.prepare(schema)
+        self.compiler = Compiler(schema)
+        names = [schema.name(*place) for place in schema.places]
+        self.name_words = {part.removesuffix("s") for name in names for part in name_parts(name)}
+        self._declared = {} if self.index.cells else Database(path).column_profiles(schema, False)
+
+    @property
+    def profiles(self) -> dict[Place, ColumnProfile]:
+        return self.index.cells.profiles if self.index.cells else self._declared
+
+
+Prepare = Callable[[Path, Schema], PreparedDatabase]
+
+
+class DatabaseCache:
+    """One entry for each database, however often it is written to."""
+
+    def __init__(self, prepare: Prepare) -> None:
+        self._prepare, self._lock = prepare, Lock()
+        self._entries: LRUCache[tuple[Path, Schema | None], _Entry] = LRUCache(MAX_DATABASES)
+
+    def get(self, path: Path, schema: Schema | None) -> PreparedDatabase:
+        """`schema` stands in for the database's own, where a data set describes it."""
+        path = path.absolute()
+        with self._lock:
+            if (path, schema) not in self._entries:
+                self._entries[path, schema] = _Entry(Database(path), schema, self._prepare)
+            entry = self._entries[path, schema]
+        return entry.current()
+
+
+class _Entry:
+    def __init__(self, database: Database, schema: Schema | None, prepare: Prepare) -> None:
+        self._database, self._given_schema, self._prepare = database, schema, prepare
+        self._lock = Lock()
+        self._prepared: PreparedDatabase | None = None
+        self._identity: object = None
+        self._stats: tuple[int, ...] = ()
+        self._settled = False
+
+    def current(self) -> PreparedDatabase:
+        with self._lock:
+            version, notes = self._database.version(), annotations_path(self._database.path)
+            identity = (version.inode, notes.exists() and notes.read_bytes())
+            written, settled = version.stats != self._stats, version.settled
+            if not self._prepared or identity != self._identity:
+                self._prepared = self._prepare(self._database.path, self._read_schema())
+            elif written or (settled and not self._settled):
+                self._prepared = self._followed(self._prepared, written)
+            elif self._prepared.index.cells:
+                self._prepared.index.cells.catch_up()
+            self._identity, self._stats, self._settled = identity, version.stats, settled
+            return self._prepared
+
+    def _followed(self, prepared: PreparedDatabase, written: bool) -> PreparedDatabase:
+        schema = self._read_schema()
+        if schema != prepared.schema:
+            return self._prepare(self._database.path, schema)
+        if prepared.index.cells:
+            prepared.index.cells.follow(written)
+            prepared.index.cells.catch_up()
+        return prepared
+
+    def _read_schema(self) -> Schema:
+        return self._given_schema or self._database.schema()

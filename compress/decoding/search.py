@@ -1,0 +1,132 @@
+"""Choosing an answer: the greedy one, a beam, or a repair that is likely right."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cache, cached_property, reduce
+
+import numpy as np
+
+from compress.data.serialise import Prompt
+from compress.decoding.beam_search import beam_search
+from compress.decoding.branches import Beginning, Branches, Branching
+from compress.decoding.confidence.coverage import coverage
+from compress.decoding.confidence.features import Features, literal_doubt, model_doubt, structure
+from compress.decoding.confidence.model import DEFAULT_WEIGHTS, confidence
+from compress.decoding.constraints.guard import Guard
+from compress.decoding.constraints.repair import Repair
+from compress.decoding.greedy import Greedy
+from compress.decoding.literals.mentions import Mentions
+from compress.decoding.literals.resolver import LiteralSources
+from compress.decoding.postprocess import postprocess
+from compress.decoding.prepared import PreparedDatabase
+from compress.linking.features import Evidence
+from compress.records.cuts import Decoding
+
+
+@dataclass(frozen=True)
+class Job:
+    """One question, ready to be decoded."""
+
+    greedy: Greedy
+    whole: Prompt
+    """Before the schema was filtered."""
+    database: PreparedDatabase
+    mentions: Mentions
+    sources: LiteralSources | None
+    evidence: Evidence
+    shortlist: list[int]
+    listed_logits: Callable[[np.ndarray, Sequence[int]], np.ndarray]
+
+
+class Candidate:
+    """A whole answer, as tokens and as SQL."""
+
+    def __init__(
+        self, job: Job, ids: Sequence[int], finals: Callable[[], np.ndarray], repaired: bool = False
+    ) -> None:
+        self._job, self.ids, self._finals, self.repaired = job, tuple(ids), finals, repaired
+        vocabulary, database = job.greedy.vocabulary, job.database
+        text = vocabulary.decode(list(ids))
+        self._processed = postprocess(text, database.schema, vocabulary, job.sources)
+        self.sql = self._processed.sql
+        self.cut_off = ids[-1] != job.greedy.end
+        self.error = "it is incomplete" if self.cut_off else database.compiler.error(self.sql)
+
+    @cached_property
+    def features(self) -> Features | None:
+        if self.error:
+            return None
+        job, tokens = self._job, self._processed.tokens
+        rivals = sorted({*job.shortlist, *self.ids})
+        logits = job.listed_logits(self._finals(), rivals)
+        features = {
+            **model_doubt(logits, rivals, self.ids, job.greedy.vocabulary),
+            **literal_doubt(self._processed, job.mentions),
+            **structure(tokens, job.database.schema, job.database.profiles),
+            **coverage(tokens, job.whole, job.mentions, job.evidence),
+            "repaired": self.repaired,
+        }
+        return {name: float(value) for name, value in features.items()}
+
+    @property
+    def warnings(self) -> Iterator[str]:
+        if self.error and not self.cut_off:
+            yield f"The SQL is not valid: {self.error}."
+        if self._processed.literals:
+            yield from self._processed.literals.warnings
+            for cell in self._job.mentions.cells_missing_from(self.sql):
+                yield f"The SQL does not use {cell!r}, which is a value in the database."
+
+
+def best_candidate(
+    job: Job, decoding: Decoding, branching: Branching, min_repair_confidence: float
+) -> Candidate:
+    """Beam search needs no greedy answer. The decoder is opened again only if it is needed."""
+    with ExitStack() as stack:
+        branches = cache(lambda: stack.enter_context(branching()))
+
+        def candidate(ids: Beginning, repaired: bool) -> Candidate:
+            beginnings = [ids[:length] for length in range(len(ids))]
+            return Candidate(job, ids, lambda: branches().finals(beginnings), repaired)
+
+        if decoding.beams > 1:
+            best, *others = _beams(job.greedy, branches(), decoding.beams)
+            first = candidate(best, repaired=False)
+        else:
+            first, others = (
+                Candidate(job, job.greedy.answer, lambda: np.array(job.greedy.finals)),
+                [],
+            )
+        chosen = first
+        if decoding.constrained and first.error:
+            rivals = (candidate(ids, True) for ids in _alternatives(job, branches(), first, others))
+            valid = next((rival for rival in rivals if not rival.error), None)
+            # By the built-in weights, so that calibrating a bundle never changes its SQL.
+            if valid and confidence(valid.features, DEFAULT_WEIGHTS) >= min_repair_confidence:
+                chosen = valid
+        _ = chosen.features  # It may need the decoder, which is about to close.
+        return chosen
+
+
+def _beams(greedy: Greedy, branches: Branches, width: int) -> list[Beginning]:
+    def held(answer: Beginning, logits: np.ndarray) -> int | None:
+        quote = reduce(greedy.vocabulary.open_quote, answer, "")
+        if not quote or not greedy.hold:
+            return None
+        return greedy.hold.next_token(answer, quote, int(logits.argmax()), lambda: logits)
+
+    return beam_search(branches, width, greedy.end, greedy.limit, held)
+
+
+def _alternatives(
+    job: Job, branches: Branches, failed: Candidate, beams: Sequence[Beginning]
+) -> Iterator[Beginning]:
+    yield from beams
+    greedy, database = job.greedy, job.database
+    guard = Guard(database.compiler.error, database.schema, greedy.vocabulary, failed.ids)
+    repair = Repair(
+        branches, guard, greedy.vocabulary, failed.ids, greedy.limit, greedy.drafter, greedy.hold
+    )
+    if found := repair.search():
+        yield found
