@@ -10,9 +10,9 @@ from typing import get_args
 
 from compress import DEMO_DATA, DEMO_MODEL
 from compress.errors import CompressError
-from compress.model import measures
-from compress.model.checkpoint import load
-from compress.model.lab import Lab
+from compress.interventions import measures
+from compress.interventions.lab import Lab
+from compress.model.checkpoints.loading import load
 from compress.records.analysis import Condition, Row, Study, TokenType
 from compress.records.cuts import Cut, InputFormat, Matching
 

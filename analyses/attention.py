@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
 from compress.data.relations import Match, text_match
-from compress.model import measures
-from compress.model.chances import Chances, Counted
-from compress.model.lab import SHORTEST, Lab
+from compress.interventions import measures
+from compress.interventions.lab import SHORTEST, Lab
+from compress.interventions.term_probs import Counted, TermProbs
 from compress.records.analysis import Condition, Grid, Study, TokenType
 from compress.records.cuts import Cut, Scheme, Shape
 from compress.records.paths import CLEAN, SCHEMES, condition, exists, module_of
@@ -96,7 +96,7 @@ def _name(own: Condition, scheme: bool) -> str:
     return f"{own.path}, {own.scheme}" if scheme and own.scheme else own.path
 
 
-def _by_kind(title: str, found: Chances, conditions: Sequence[Condition]) -> Grid:
+def _by_kind(title: str, found: TermProbs, conditions: Sequence[Condition]) -> Grid:
     rows: dict[str, dict[str, float | None]] = {}
     for kind in _KINDS:
         for own in conditions:
@@ -105,7 +105,7 @@ def _by_kind(title: str, found: Chances, conditions: Sequence[Condition]) -> Gri
     return Grid.of(title, f"Confidence, by token type and layers. {found.sample}.", rows, "low")
 
 
-def _by_match(title: str, found: Chances, conditions: Sequence[Condition]) -> Grid:
+def _by_match(title: str, found: TermProbs, conditions: Sequence[Condition]) -> Grid:
     @cache
     def match(name: str, question: str) -> Match:
         return text_match(name, question)
@@ -124,7 +124,7 @@ def _by_match(title: str, found: Chances, conditions: Sequence[Condition]) -> Gr
     return Grid.of(title, f"{note} {found.sample}.", rows, "low")
 
 
-def _by_syntax(found: Chances, conditions: Sequence[Condition]) -> Grid:
+def _by_syntax(found: TermProbs, conditions: Sequence[Condition]) -> Grid:
     syntax, rows = found.counted("syntax"), {}
     broken = syntax & ~found.right[next(c.cuts for c in conditions if c.path == "encoder all")]
     texts = [term.text for term in found.terms]
@@ -142,7 +142,7 @@ def _by_syntax(found: Chances, conditions: Sequence[Condition]) -> Grid:
     return Grid.of("Syntax tokens one by one (Table 19)", note, rows, "low")
 
 
-def _blocking(found: Chances, shape: Shape, paths: Iterable[str]) -> Grid:
+def _blocking(found: TermProbs, shape: Shape, paths: Iterable[str]) -> Grid:
     rows: dict[str, dict[str, float | None]] = {path: {} for path in paths}
     for path, cells in rows.items():
         weights, logits = (condition(shape, path, "all", way).cuts for way in SCHEMES)

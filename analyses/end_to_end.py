@@ -1,7 +1,7 @@
 """Exact match and execution accuracy under corruption (Tables 8 and 20)."""
 
-from compress.model import measures
-from compress.model.lab import Lab
+from compress.interventions import measures
+from compress.interventions.lab import Lab
 from compress.records.analysis import Condition, Estimate, Study
 from compress.records.cuts import Shape
 from compress.records.paths import CLEAN, SCHEMES, condition, module_of

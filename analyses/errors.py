@@ -6,8 +6,8 @@ import numpy as np
 
 from analyses import exhibits
 from analyses.end_to_end import DECODER_QUESTIONS
-from compress.model.attention import cross_weights
-from compress.model.lab import Lab
+from compress.interventions.attention_maps import cross_weights
+from compress.interventions.lab import Lab
 from compress.progress import track
 from compress.records.analysis import Condition, Estimate, Exhibit, Grid, Study
 from compress.records.paths import condition

@@ -1,7 +1,7 @@
 """Joint corruption of the two places where question and schema are fused (Table 5)."""
 
-from compress.model import measures
-from compress.model.lab import SHORTEST, Lab
+from compress.interventions import measures
+from compress.interventions.lab import SHORTEST, Lab
 from compress.records.analysis import Study
 from compress.records.paths import CLEAN, FUSION, SCHEMES, condition
 

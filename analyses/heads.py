@@ -5,9 +5,9 @@ import numpy as np
 from analyses import exhibits
 from analyses.relevance import columns
 from compress.data.serialise import nodes
-from compress.model import measures
-from compress.model.attention import encoder_weights, section_names
-from compress.model.lab import Lab
+from compress.interventions import measures
+from compress.interventions.attention_maps import encoder_weights, section_names
+from compress.interventions.lab import Lab
 from compress.records.analysis import Exhibit, Grid, Study
 from compress.records.paths import CLEAN, condition, module_of
 

@@ -18,16 +18,16 @@ from compress.data.serialise import Prompt, nodes
 from compress.data.tokens import Vocabulary
 from compress.model import forward
 from compress.model.batches import Tokens
-from compress.model.streams import side_by_side
+from compress.model.hardware.threads import map_in_threads
 from compress.model.t5 import T5
-from compress.pruning.training import Batches, Schedule, train
-from compress.pruning.tunable import Whole, trained
+from compress.training.loop import Batches, Schedule, train
+from compress.training.trainable import Whole, trained
 
 _NAMES_A_QUESTION, _NAMES_A_STEP = 12, 32
 _STRANGERS = 2048
 _SETTLED = 0.02
 """The most that a converged probe's accuracy rises in the last third of its training."""
-_MOST_ITERATIONS, _MOST_EPOCHS, _PATIENCE = 300, 120, 5
+_MAX_ITERATIONS, _MAX_EPOCHS, _PATIENCE = 300, 120, 5
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def encode(model: T5, prompts: Sequence[Prompt], vocabulary: Vocabulary) -> Enco
             features[relation] = torch.cat([first, second, first * second])
         return names, features
 
-    names, features = zip(*side_by_side(one, range(len(prompts))), strict=True)
+    names, features = zip(*map_in_threads(one, range(len(prompts))), strict=True)
     return Encoded(
         [name for own in names for name in own],
         torch.stack([pair for own in features for pair in own.values()]).cpu().numpy(),
@@ -105,7 +105,7 @@ def name_probe(pretrained: T5, taught: Encoded, asked: Encoded, steps: int, titl
             found = zip(target.split(scores.argmax(1)), own, strict=True)
             return [tokens.tolist() == name.ids for tokens, name in found]
 
-        return np.concatenate(list(side_by_side(some, range(0, len(names), 128))))
+        return np.concatenate(list(map_in_threads(some, range(0, len(names), 128))))
 
     def batches(seed: int) -> list[list[Name]]:
         return [random.Random(seed + offset).choices(known, k=_NAMES_A_STEP)]
@@ -129,7 +129,7 @@ def link_probes(taught: Encoded, asked: Encoded) -> tuple[Probed, Probed]:
     scaler = StandardScaler().fit(taught.pairs)
     known, new = scaler.transform(taught.pairs), scaler.transform(asked.pairs)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        linear = LogisticRegression(max_iter=_MOST_ITERATIONS, tol=1e-3)
+        linear = LogisticRegression(max_iter=_MAX_ITERATIONS, tol=1e-3)
         linear.fit(known, taught.relations)
     scores, settled = _mlp(known, np.searchsorted(linear.classes_, taught.relations), new)
 
@@ -137,7 +137,7 @@ def link_probes(taught: Encoded, asked: Encoded) -> tuple[Probed, Probed]:
         return Probed(guesses, guesses == asked.relations, asked.owners, converged)
 
     return (
-        probed(linear.predict(new), linear.n_iter_[0] < _MOST_ITERATIONS),
+        probed(linear.predict(new), linear.n_iter_[0] < _MAX_ITERATIONS),
         probed(linear.classes_[scores.argmax(1)], settled),
     )
 
@@ -152,7 +152,7 @@ def _mlp(known: np.ndarray, labels: np.ndarray, new: np.ndarray) -> tuple[np.nda
             nn.Linear(known.shape[1], 64), nn.LeakyReLU(0.01), nn.Linear(64, labels.max() + 1)
         )
         optimiser, losses = torch.optim.Adam(mlp.parameters(), 1e-4, fused=True), list[float]()
-        while len(losses) < _MOST_EPOCHS and not _stalled(losses):
+        while len(losses) < _MAX_EPOCHS and not _stalled(losses):
             for batch in rows[torch.randperm(len(rows))].split(64):
                 F.cross_entropy(mlp(inputs[batch]), wanted[batch]).backward()
                 optimiser.step()

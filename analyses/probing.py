@@ -10,10 +10,10 @@ from sklearn.metrics import f1_score
 
 from analyses.probes import Encoded, Probed, encode, link_probes, name_probe
 from compress.errors import CompressError
-from compress.model import device
-from compress.model.checkpoint import load
-from compress.model.conversion import convert
-from compress.model.lab import Lab
+from compress.interventions.lab import Lab
+from compress.model.checkpoints.conversion import convert
+from compress.model.checkpoints.loading import load
+from compress.model.hardware import device
 from compress.model.t5 import T5
 from compress.progress import console
 from compress.records.analysis import Estimate, Grid, Study

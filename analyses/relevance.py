@@ -11,9 +11,9 @@ from compress.data.relations import text_match
 from compress.data.serialise import Node, Prompt
 from compress.data.terms import target
 from compress.decoding.postprocess import unaided_sql
-from compress.model.attention import column_attention
-from compress.model.generation import generate
-from compress.model.lab import Lab
+from compress.interventions.attention_maps import column_attention
+from compress.interventions.lab import Lab
+from compress.model.inference.generation import generate
 from compress.model.masks import mask
 from compress.records.analysis import Estimate, Grid, Study
 from compress.records.cuts import Cut
@@ -22,8 +22,8 @@ from compress.scoring.intervals import estimate
 _TRAINING_QUESTIONS = 400
 _DROPPING_QUESTIONS = 100
 _DISCREPANCY = 2.0
-_FEWEST_FEATURES = 16
-_MOST_ITERATIONS = 1000
+_MIN_FEATURES = 16
+_MAX_ITERATIONS = 1000
 _KEPT_ABOVE = (0.02, 0.1)
 
 
@@ -91,11 +91,11 @@ def _probe(taught: Columns, asked: Columns, layers: int) -> tuple[np.ndarray, bo
     known, new = (own.attention[:, :layers].reshape(len(own.nodes), -1) for own in (taught, asked))
     x, y = (known[chosen].mean(0) + 0.01 for chosen in (taught.relevant, ~taught.relevant))
     discrepancy = abs(x / y - y / x + x - y)
-    chosen = discrepancy >= min(_DISCREPANCY, np.sort(discrepancy)[-_FEWEST_FEATURES:][0])
-    probe = LogisticRegression(C=1.0, max_iter=_MOST_ITERATIONS).fit(
+    chosen = discrepancy >= min(_DISCREPANCY, np.sort(discrepancy)[-_MIN_FEATURES:][0])
+    probe = LogisticRegression(C=1.0, max_iter=_MAX_ITERATIONS).fit(
         known[:, chosen], taught.relevant
     )
-    return probe.predict_proba(new[:, chosen])[:, 1], probe.n_iter_[0] < _MOST_ITERATIONS
+    return probe.predict_proba(new[:, chosen])[:, 1], probe.n_iter_[0] < _MAX_ITERATIONS
 
 
 def _dropping(lab: Lab, taught: Columns) -> Grid:

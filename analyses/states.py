@@ -1,8 +1,8 @@
 """Corrupting and restoring the encoder's states, section by section (Tables 2, 11 and 12)."""
 
-from compress.model.chances import Chances
-from compress.model.lab import SHORTEST, Lab
-from compress.model.sweep import Origin, Patch
+from compress.interventions.lab import SHORTEST, Lab
+from compress.interventions.sweep import Origin, Patch
+from compress.interventions.term_probs import TermProbs
 from compress.records.analysis import Grid, Study, TokenType
 from compress.records.cuts import Section
 
@@ -32,7 +32,7 @@ def study(lab: Lab) -> Study:
     plain = [own[name] for own in (embeddings, finals) for name in ("text", "structure", "all")]
     whole = lab.chances(plain, "States, for syntax", SHORTEST)
 
-    def mean(found: Chances, patch: Patch, kind: TokenType) -> float | None:
+    def mean(found: TermProbs, patch: Patch, kind: TokenType) -> float | None:
         return found.mean(patch, found.counted(kind)) if patch in found.chance else None
 
     sections = {
@@ -82,7 +82,7 @@ def _patch(parts: tuple[str, ...], own: Origin, others: Origin) -> Patch:
     return Patch(*(own if part in parts else others for part in ("text", "context", "node")))
 
 
-def _changes(found: Chances, patch: Patch) -> Grid:
+def _changes(found: TermProbs, patch: Patch) -> Grid:
     clean, corrupted, rows = found.right[()], found.right[patch], {}
     for kind in ("column", "table", "alias"):
         own = [term.kind == kind for term in found.terms]

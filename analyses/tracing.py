@@ -5,10 +5,10 @@ import random
 import numpy as np
 
 from analyses import exhibits
-from compress.model.chances import Case
-from compress.model.lab import Lab
-from compress.model.restoring import Restoring
-from compress.model.sweep import Patch
+from compress.interventions.causal_tracing import CausalTrace
+from compress.interventions.lab import Lab
+from compress.interventions.sweep import Patch
+from compress.interventions.term_probs import Case
 from compress.progress import track
 from compress.records.analysis import Exhibit, Grid, Study
 from compress.scoring.intervals import estimate
@@ -59,9 +59,9 @@ def study(lab: Lab) -> Study:
     )
 
 
-def _restoring(lab: Lab, case: Case) -> Restoring:
+def _restoring(lab: Lab, case: Case) -> CausalTrace:
     span = case.target.terms[0].span
-    return Restoring(lab.model, case.prompt, case.target.ids[: span.stop], len(span))
+    return CausalTrace(lab.model, case.prompt, case.target.ids[: span.stop], len(span))
 
 
 def _effects(lab: Lab, case: Case, chance: random.Random) -> dict[str, np.ndarray]:

@@ -9,12 +9,12 @@ from hypothesis import settings
 
 from compress.cli.main import main
 from compress.data.dataset import load_split
-from compress.export.bundle import export
-from compress.model.checkpoint import load
-from compress.pruning.material import Material
+from compress.export.bundle.writer import export
+from compress.model.checkpoints.loading import load
 from compress.records.cuts import Plan
 from compress.records.journal import Journal
 from compress.records.manifest import Origin
+from compress.training.calibration_data import CalibrationData
 from tests import tiny
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -41,20 +41,20 @@ def demo():
 
 
 @pytest.fixture(scope="session")
-def material(demo, tmp_path_factory):
+def calibration_data(demo, tmp_path_factory):
     journal = Journal(tmp_path_factory.mktemp("journal"), "")
-    return Material(demo, load_split(tiny.DEMO_DATA, "train"), journal)
+    return CalibrationData(demo, load_split(tiny.DEMO_DATA, "train"), journal)
 
 
 @pytest.fixture(scope="session")
-def export_demo(demo, material, tmp_path_factory):
-    ranges = material.batches(16, 0, None)
+def export_demo(demo, calibration_data, tmp_path_factory):
+    ranges = calibration_data.batches(16, 0, None)
     origin = Origin(model=demo.name, fingerprint=demo.fingerprint)
 
     def export_as(precision, model=demo.model, **settings):
         folder = tmp_path_factory.mktemp("demo") / "bundle"
         plan = Plan(cuts=(), precision=precision, **settings)
-        export(model, plan, origin, demo.vocabulary, material.habits, ranges, folder)
+        export(model, plan, origin, demo.vocabulary, calibration_data.draft_model, ranges, folder)
         return folder
 
     return export_as

@@ -14,8 +14,8 @@ import compress
 from compress.data.serialise import Prompt
 from compress.data.tokens import Vocabulary
 from compress.db.schema import Schema
-from compress.model import prefixes
-from compress.model.conversion import convert
+from compress.model.checkpoints import prefixes
+from compress.model.checkpoints.conversion import convert
 from compress.records.cuts import Cut
 
 DEMO = Path(compress.__file__).parent / "demo"

@@ -15,7 +15,7 @@ from compress.errors import CompressError
 
 
 @dataclass(frozen=True)
-class Entrant:
+class Backend:
     name: str
     kind: str
     """The function in `worker` that loads it."""
@@ -30,7 +30,7 @@ class Entrant:
 
 @dataclass(frozen=True)
 class Process:
-    _entrant: Entrant
+    _entrant: Backend
     _child: "subprocess.Popen[str]"
     _log: IO[str]
 
@@ -50,7 +50,7 @@ class Process:
 
 
 @contextmanager
-def started(entrant: Entrant, **options: Any) -> Iterator[Process]:
+def started(entrant: Backend, **options: Any) -> Iterator[Process]:
     # -P keeps this package's folder off the path, where its files would hide the libraries'.
     command = [entrant.python, "-P", worker.__file__, entrant.kind, entrant.folder]
     with (

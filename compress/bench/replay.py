@@ -13,8 +13,8 @@ from compress.data.serialise import Prompt
 from compress.decoding.greedy import OutputLayer
 from compress.decoding.speculative.drafter import Tree
 from compress.records.cuts import Device
-from compress.runtime.contents import Contents
-from compress.runtime.engine import load_graphs
+from compress.runtime.bundle_files import BundleFiles
+from compress.runtime.engine import load_backend
 
 _DRAFTED, _CONFIRMED = 8, 5
 """Tokens in a typical step."""
@@ -26,7 +26,7 @@ Pairs = Sequence[tuple[Prompt, list[int]]]
 
 def replay(work: Sequence[tuple[Path, Pairs]], threads: int, device: Device) -> list[float]:
     """Each bundle's mean milliseconds on its inputs. They take turns, with warm schema caches."""
-    loaded = [(load_graphs(Contents(bundle), threads, device), pairs) for bundle, pairs in work]
+    loaded = [(load_backend(BundleFiles(bundle), threads, device), pairs) for bundle, pairs in work]
     seconds = np.zeros((len(work[0][1]), len(loaded)))
     chance = np.random.default_rng(0)  # Whichever always went first would look slower.
     for graphs, pairs in loaded:

@@ -5,10 +5,10 @@ from dataclasses import replace
 import torch
 from transformers import T5Config, T5ForConditionalGeneration
 
-from compress.bench.process import Entrant
-from compress.model import device
-from compress.model.checkpoint import Checkpoint
-from compress.model.conversion import convert
+from compress.bench.process import Backend
+from compress.model.checkpoints.conversion import convert
+from compress.model.checkpoints.loading import Checkpoint
+from compress.model.hardware import device
 
 SHAPES = {
     "t5-small": {"d_model": 512, "d_ff": 2048, "num_layers": 6, "num_heads": 8},
@@ -31,7 +31,7 @@ def random_checkpoint(like: Checkpoint, shape: str) -> Checkpoint:
     return replace(like, name=shape, model=model.to(device.current()), original=original)
 
 
-def forced(entrant: Entrant) -> Entrant:
+def forced(entrant: Backend) -> Backend:
     return replace(entrant, options=entrant.options | {"limit": _TOKENS})
 
 

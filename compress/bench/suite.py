@@ -6,26 +6,26 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from compress import DEMO_MODEL
-from compress.bench import entrants, shapes
-from compress.bench.process import Entrant
+from compress.bench import backends, shapes
+from compress.bench.benchmark_run import BenchmarkRun, machine
+from compress.bench.process import Backend
 from compress.bench.profile import profile
-from compress.bench.race import Race, machine
 from compress.data import sampling
 from compress.data.dataset import load_split
 from compress.data.example import Example
 from compress.data.serialise import serialise
 from compress.data.terms import target
 from compress.errors import CompressError
-from compress.export.bundle import export
-from compress.model.batches import forced
-from compress.model.checkpoint import Checkpoint, load
+from compress.export.bundle.writer import export
+from compress.model.batches import teacher_forced_batches
+from compress.model.checkpoints.loading import Checkpoint, load
 from compress.progress import track
 from compress.records.cuts import Decoding, Device, Plan
-from compress.records.manifest import DEMO_NAME, HABITS, Habits, Manifest
+from compress.records.manifest import DEMO_NAME, DRAFT_MODEL, DraftModel, Manifest
 from compress.records.run import Run
 from compress.records.timing import Benchmark
-from compress.runtime.contents import Contents
-from compress.runtime.engine import load_graphs
+from compress.runtime.bundle_files import BundleFiles
+from compress.runtime.engine import load_backend
 from compress.scoring.scorer import Scorer
 
 _RANGE_QUESTIONS, _BEAMS = 32, 4
@@ -57,14 +57,16 @@ def benchmark(
     }
     if not settings.peers.is_file():
         raise CompressError(f"There is no Python at {settings.peers}.")
-    load_graphs(Contents(bundle), 1, settings.device)  # Or it would be refused minutes from now.
+    load_backend(
+        BundleFiles(bundle), 1, settings.device
+    )  # Or it would be refused minutes from now.
     checkpoint = load(model or _source_of(bundle), Manifest.of(bundle).input_format)
     if checkpoint.fingerprint != origin.fingerprint:
         raise CompressError(f"The bundle was not made from {checkpoint.name}. Name its --model.")
     unseen = [e for e in everything if sampling.group_digest(e) not in chosen_on]
     pool = unseen or everything
     picked = sampling.sample(pool, settings.limit)
-    race = Race(
+    race = BenchmarkRun(
         [pool[index] for index in picked],
         checkpoint.vocabulary,
         settings.device,
@@ -76,15 +78,15 @@ def benchmark(
             checkpoint = shapes.random_checkpoint(checkpoint, settings.shape)
         clean = _export_clean(checkpoint, bundle, others, Path(scratch) / "clean")
         ours = [
-            entrants.bundle(entrants.BUNDLE, bundle),
-            entrants.bundle(entrants.CLEAN_BUNDLE, clean),
-            *(entrants.bundle(f"{path.resolve().parent.name}/{path.name}", path) for path in also),
+            backends.bundle(backends.BUNDLE, bundle),
+            backends.bundle(backends.CLEAN_BUNDLE, clean),
+            *(backends.bundle(f"{path.resolve().parent.name}/{path.name}", path) for path in also),
         ]
         levers = _levers(bundle, clean) if settings.levers else []
         levers += _decodings(bundle, clean) if settings.decodings else []
         peers, not_run = _peers(checkpoint, race, settings, Path(scratch) / "model")
         if settings.shape:
-            ours = [shapes.forced(entrants.bundle(entrants.CLEAN_BUNDLE, clean, drafts=False))]
+            ours = [shapes.forced(backends.bundle(backends.CLEAN_BUNDLE, clean, drafts=False))]
             levers, peers = [], list(map(shapes.forced, peers))
         field, scorer = [*ours, *levers, *peers], Scorer()
         threads = [settings.threads] * len(ours + levers)
@@ -102,7 +104,7 @@ def benchmark(
         ]
     note = "that the plan was not chosen on" if unseen else "that the plan WAS chosen on"
     sample = f"{len(picked):,} {settings.split} questions {note}, shuffled, each asked once"
-    sample += entrants.decoding_note(Manifest.of(bundle).decoding)
+    sample += backends.decoding_note(Manifest.of(bundle).decoding)
     requests = [(e.question, e.database, e.schema) for e in race.examples]
     return Benchmark(
         machine=machine(settings.device),
@@ -126,14 +128,14 @@ def _source_of(bundle: Path) -> str:
 
 
 def _peers(
-    checkpoint: Checkpoint, race: Race, settings: Settings, folder: Path
-) -> tuple[list[Entrant], dict[str, str]]:
+    checkpoint: Checkpoint, race: BenchmarkRun, settings: Settings, folder: Path
+) -> tuple[list[Backend], dict[str, str]]:
     if settings.decodings:
         return [], {}
-    if not_run := entrants.without_prefixes(checkpoint):
+    if not_run := backends.without_prefixes(checkpoint):
         return [], not_run
-    plain = entrants.transformers(checkpoint, folder, settings.device)
-    found, not_run = entrants.peers(plain, settings.peers, settings.device)
+    plain = backends.transformers(checkpoint, folder, settings.device)
+    found, not_run = backends.peers(plain, settings.peers, settings.device)
     if settings.device == "cuda":
         not_run |= {peer.name: why for peer in found if (why := race.obstacle(peer))}
     return [
@@ -150,13 +152,13 @@ def _export_clean(
     manifest, vocabulary = Manifest.of(like), checkpoint.vocabulary
     some = [examples[index] for index in sampling.sample(examples, _RANGE_QUESTIONS)]
     answers = [target(e.query, e.schema, vocabulary).ids for e in some]
-    ranges = forced(
+    ranges = teacher_forced_batches(
         list(zip(serialise(some, vocabulary, manifest.matching), answers, strict=True)),
         checkpoint.model.start,
     )
-    habits = Habits.read(like / HABITS)
+    draft_model = DraftModel.read(like / DRAFT_MODEL)
     if checkpoint.name in shapes.SHAPES:  # The linker reads embeddings of the model's own width.
-        habits = habits.model_copy(update={"linker": {}, "choices": {}})
+        draft_model = draft_model.model_copy(update={"linker": {}, "choices": {}})
     plan = Plan(
         target=manifest.target, precision=manifest.precision, decoding=manifest.decoding, cuts=()
     )
@@ -165,7 +167,7 @@ def _export_clean(
         plan,
         manifest.origin,
         vocabulary,
-        habits,
+        draft_model,
         ranges,
         folder,
         manifest.matching,
@@ -173,21 +175,21 @@ def _export_clean(
     return folder
 
 
-def _levers(bundle: Path, clean: Path) -> list[Entrant]:
+def _levers(bundle: Path, clean: Path) -> list[Backend]:
     return [
-        entrants.bundle("clean, lean graph alone", clean, shortlist=False, drafts=False),
-        entrants.bundle("clean, shortlist alone", clean, drafts=False),
-        entrants.bundle("clean, drafts alone", clean, shortlist=False),
-        entrants.bundle("pruning alone", bundle, shortlist=False, drafts=False),
-        entrants.bundle("bundle without the focus", bundle, focus=False),
-        entrants.bundle("bundle without the shortlist", bundle, shortlist=False),
+        backends.bundle("clean, lean graph alone", clean, shortlist=False, drafts=False),
+        backends.bundle("clean, shortlist alone", clean, drafts=False),
+        backends.bundle("clean, drafts alone", clean, shortlist=False),
+        backends.bundle("pruning alone", bundle, shortlist=False, drafts=False),
+        backends.bundle("bundle without the focus", bundle, focus=False),
+        backends.bundle("bundle without the shortlist", bundle, shortlist=False),
     ]
 
 
-def _decodings(bundle: Path, clean: Path) -> list[Entrant]:
+def _decodings(bundle: Path, clean: Path) -> list[Backend]:
     every = [Decoding(beams=n, constrained=own) for n in (1, _BEAMS) for own in (False, True)]
     return [
-        entrants.bundle(f"{name}, {own}", folder, **dict(own))
+        backends.bundle(f"{name}, {own}", folder, **dict(own))
         for name, folder, some in (("bundle", bundle, every), ("clean", clean, every[:2]))
         for own in some
         if own != Manifest.of(bundle).decoding

@@ -17,9 +17,9 @@ from compress.data.dataset import load_split
 from compress.data.sampling import sample
 from compress.data.serialise import serialise
 from compress.data.terms import target
+from compress.interventions.teacher_forcing import probabilities
 from compress.model.batches import batches
-from compress.model.checkpoint import load
-from compress.model.confidence import probabilities
+from compress.model.checkpoints.loading import load
 from compress.records.cuts import Cut, Module
 
 _QUESTIONS = 6

@@ -24,10 +24,10 @@ _BATCH = 32
 def bundle(folder: Path, threads: int, batched: bool, device: Any, **levers: Any) -> System:
     from pydantic import TypeAdapter
 
-    from compress.decoding.pipeline import Levers, Request
+    from compress.decoding.pipeline import EngineOptions, Request
     from compress.runtime.engine import Engine
 
-    engine = Engine(folder, 1 if batched else threads, Levers(**levers), device)
+    engine = Engine(folder, 1 if batched else threads, EngineOptions(**levers), device)
     adapter = TypeAdapter[Request](Request)
 
     def unpack(questions: list[Question]) -> Job:

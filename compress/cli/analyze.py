@@ -37,9 +37,9 @@ def analyze(
 ) -> None:
     """Corrupt attention paths, and find the redundant ones."""
     from analyses import BRIEF, STUDIES, check_name, open_lab, run_study
-    from analyses.findings import findings
-    from analyses.takeaways import takeaways
-    from compress.model.crew import joined
+    from analyses.conclusions.findings import findings
+    from analyses.conclusions.takeaways import takeaways
+    from compress.model.hardware.distributed import joined
     from compress.records.analysis import Analysis
     from compress.records.run import Run
     from compress.report import page, terminal

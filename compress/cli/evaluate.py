@@ -28,7 +28,7 @@ from compress.errors import CompressError, CompressWarning
 if TYPE_CHECKING:
     from compress.data.example import Example
     from compress.decoding.answer import Outcome
-    from compress.decoding.pipeline import Levers
+    from compress.decoding.pipeline import EngineOptions
 
 
 def evaluate(
@@ -58,7 +58,7 @@ def evaluate(
     """Score a model, a bundle or a file of predictions."""
     from compress.data.dataset import load_split
     from compress.data.sampling import sample
-    from compress.decoding.pipeline import Levers
+    from compress.decoding.pipeline import EngineOptions
     from compress.report import terminal
     from compress.scoring.components import components, summarise_components
     from compress.scoring.predictions import read_predictions
@@ -75,7 +75,7 @@ def evaluate(
             {"sql": lines[index], "cut_off": False, "confidence": None} for index in picked
         ]
     else:
-        levers = Levers(
+        levers = EngineOptions(
             matching=matching(no_values, fuzzy),
             beams=beams,
             constrained=constrained,
@@ -118,7 +118,7 @@ def evaluate(
 def _outcomes(
     model: str,
     examples: "Sequence[Example]",
-    levers: "Levers",
+    levers: "EngineOptions",
     device: Device,
     input_format: InputFormat,
 ) -> "list[Outcome]":
@@ -132,9 +132,9 @@ def _outcomes(
 
         outcomes = Engine(Path(model), 1, levers, device).answer_many(requests, default_threads())
     else:
-        from compress.model.answering import checkpoint_pipeline
-        from compress.model.checkpoint import load
-        from compress.model.device import use
+        from compress.model.checkpoints.loading import load
+        from compress.model.hardware.device import use
+        from compress.model.inference.backend import checkpoint_pipeline
 
         use(device)
         outcomes = checkpoint_pipeline(load(model, input_format), levers).answer_many(requests, 1)

@@ -52,12 +52,12 @@ def finetune(
     if align and no_values:
         raise CompressError("--align reads the tables' cells, which --no-values forbids.")
 
-    from compress.model.checkpoint import load
-    from compress.model.crew import joined
+    from compress.model.checkpoints.loading import load
+    from compress.model.hardware.distributed import joined
     from compress.progress import console
-    from compress.pruning import finetuning
     from compress.records.tuning import Recipe
     from compress.report import terminal
+    from compress.training.finetuning import run as finetuning
 
     values = matching(no_values, fuzzy) or "exact"
     recipe = Recipe(method=method, minutes=minutes, rate=rate, align=align, matching=values)

@@ -6,11 +6,11 @@ from typing import Annotated, Literal
 from typer import Option
 
 from compress.errors import CompressError
-from compress.records.cuts import MOST_BEAMS
+from compress.records.cuts import MAX_BEAMS
 
 Beams = Annotated[
     int | None,
-    Option(min=1, max=MOST_BEAMS, help="Beam search.", show_default="1, or the bundle's"),
+    Option(min=1, max=MAX_BEAMS, help="Beam search.", show_default="1, or the bundle's"),
 ]
 Constrained = Annotated[
     bool | None,

@@ -43,10 +43,10 @@ def prune(
     analysis = place.read_analysis()
     check(given.cuts if given else (), analysis.subject.shape)
 
-    from compress.model.checkpoint import load
-    from compress.model.crew import joined
-    from compress.model.lab import Lab
-    from compress.pruning.job import Order, run_job
+    from compress.interventions.lab import Lab
+    from compress.model.checkpoints.loading import load
+    from compress.model.hardware.distributed import joined
+    from compress.pruning.job import PruneConfig, run_job
     from compress.report import page, terminal
     from compress.runtime.sessions import check_cuda
 
@@ -57,7 +57,7 @@ def prune(
         check_cuda()
     stated = given.decoding if given and "decoding" in given.model_fields_set else CONSTRAINED
     decoding = stated.overridden(beams, constrained)
-    order = Order(
+    order = PruneConfig(
         given and given.retargeted(target), target, decoding, runs_on, budget, heal, baselines
     )
     subject, sources = analysis.subject, place.read_sources()

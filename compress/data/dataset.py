@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from hashlib import sha256
 from pathlib import Path
 
-from compress.data import own, spider, wikisql
 from compress.data.example import Example
-from compress.db.connection import file_digests
+from compress.data.formats import custom_dataset as own
+from compress.data.formats import spider, wikisql
+from compress.db.sqlite.connection import file_digests
 from compress.errors import CompressError
 
 SPLITS = ("train", "dev", "test")

@@ -8,7 +8,7 @@ from hashlib import sha256
 from compress.data.example import Example
 
 SEED = 0
-_FEWEST_DATABASES = 4
+_MIN_DATABASES = 4
 """With fewer, each half would stand for one database, so questions are split by gold query."""
 
 
@@ -34,7 +34,7 @@ def held_out(examples: Sequence[Example]) -> list[bool]:
     that size governs latency.
     """
     groups = [example.schema.db_id for example in examples]
-    if len(set(groups)) < _FEWEST_DATABASES:
+    if len(set(groups)) < _MIN_DATABASES:
         groups = [example.group for example in examples]
     questions, columns = Counter(groups), Counter[str]()
     for group, example in zip(groups, examples, strict=True):

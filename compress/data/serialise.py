@@ -12,12 +12,12 @@ from compress.db.schema import Schema, Table
 from compress.errors import CompressError
 from compress.records.cuts import Matching
 
-USUAL_TOKENS = 512
+TRAINED_INPUT_TOKENS = 512
 """The longest input that Spider models are trained on."""
-MOST_TOKENS = 4096
+MAX_TOKENS = 4096
 """Attention's time and memory grow with the square of the input, so longer inputs are refused."""
 
-_MOST_QUESTION_CHARACTERS = 4000
+_MAX_QUESTION_CHARACTERS = 4000
 _LEADS = {"picard": "", "unifiedskg": " ; structured knowledge:"}
 """What stands between the question and the schema."""
 
@@ -103,10 +103,10 @@ def checked_question(question: object) -> str:
     question = question.strip()
     if not question:
         raise CompressError("The question is empty.")
-    if len(question) > _MOST_QUESTION_CHARACTERS:
+    if len(question) > _MAX_QUESTION_CHARACTERS:
         raise CompressError(
             f"The question has {len(question):,} characters; "
-            f"the limit is {_MOST_QUESTION_CHARACTERS:,}."
+            f"the limit is {_MAX_QUESTION_CHARACTERS:,}."
         )
     try:
         question.encode()
@@ -124,7 +124,7 @@ class Serialiser:
         database: Path | None,
         vocabulary: Vocabulary,
         matching: Matching = "exact",
-        most: int = MOST_TOKENS,
+        most: int = MAX_TOKENS,
     ) -> None:
         """`most` may be more than the model can read, if each prompt is then narrowed."""
         self.schema, self._most = schema, most
@@ -135,9 +135,9 @@ class Serialiser:
         }
         self._plain = self._encode(schema, {})
         self._check_length(len(self._plain), most)
-        if most > MOST_TOKENS:  # No narrowing splits a table, and the scan can take minutes.
+        if most > MAX_TOKENS:  # No narrowing splits a table, and the scan can take minutes.
             widest = max(schema.tables, key=lambda table: len(table.columns))
-            self._check_length(len(self._encode(Schema(schema.db_id, (widest,)), {})), MOST_TOKENS)
+            self._check_length(len(self._encode(Schema(schema.db_id, (widest,)), {})), MAX_TOKENS)
         self.index = ValueIndex(schema, database, matching)
 
     def prompt(self, question: str, values: Matches | None = None) -> Prompt:
@@ -168,7 +168,7 @@ class Serialiser:
 
             counts = range(2, len(order) + 1)
             narrow = first(1 + bisect_right(counts, room, key=lambda count: len(first(count).ids)))
-        self._check_length(len(narrow.ids), MOST_TOKENS)
+        self._check_length(len(narrow.ids), MAX_TOKENS)
         return narrow
 
     def _piece(self, text: str) -> list[int]:

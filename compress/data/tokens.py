@@ -10,7 +10,7 @@ from tokenizers import Regex, Tokenizer, pre_tokenizers
 from compress.errors import CompressError
 from compress.records.cuts import InputFormat
 
-MOST_NEW_TOKENS = 200
+MAX_NEW_TOKENS = 200
 """An answer that has not ended by then is cut off."""
 
 _MAX_PIECE_CHARACTERS = 16

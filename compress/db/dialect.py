@@ -14,6 +14,10 @@ Edit = tuple[int, int, str]
 """Replaces the characters from a start to an end."""
 
 _DIALECT = SQLite()
+STRING = re.compile(r"""'[^']*'|"[^"]*\"""")
+"""In either kind of quote. For SQL that is unfinished or malformed, where tokens will not do."""
+CLAUSES = ("select", "from", "join", "on", "where", "group", "having", "order", "limit")
+"""The words that begin one."""
 KEYWORDS = frozenset(
     "all and as asc between by case cast collate cross current current_date current_time "
     "current_timestamp desc distinct else end escape except exclude exists false filter first "

@@ -4,18 +4,18 @@ from collections.abc import Callable
 
 import numpy as np
 
-from compress.decoding.branches import Beginning, Branches
+from compress.decoding.kv_tree import KVTree, TokenPath
 
-Forced = Callable[[Beginning, np.ndarray], int | None]
+Forced = Callable[[TokenPath, np.ndarray], int | None]
 """Given an answer so far and its logits, the only token that may follow, if there is one."""
 
 
 def beam_search(
-    branches: Branches, width: int, end: int, limit: int, forced: Forced | None = None
-) -> list[Beginning]:
+    branches: KVTree, width: int, end: int, limit: int, forced: Forced | None = None
+) -> list[TokenPath]:
     """Whole answers, by falling mean log-probability."""
-    beams: list[Beginning] = [()]
-    totals, finished = np.zeros(1, np.float32), list[tuple[float, Beginning]]()
+    beams: list[TokenPath] = [()]
+    totals, finished = np.zeros(1, np.float32), list[tuple[float, TokenPath]]()
     for length in range(1, limit + 1):
         tokens, logits = branches.logits(beams, listed=False)
         for beam, row in zip(beams, logits, strict=True):

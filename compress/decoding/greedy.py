@@ -44,7 +44,7 @@ def distances(parents: list[int], past: int, unplaced: int) -> np.ndarray:
     return rows
 
 
-class Greedy:
+class GreedyDecoder:
     def __init__(
         self,
         prompt: Prompt,

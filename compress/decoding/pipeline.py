@@ -9,13 +9,13 @@ from typing import Protocol
 
 import numpy as np
 
-from compress.data.serialise import USUAL_TOKENS, checked_question
-from compress.data.tokens import MOST_NEW_TOKENS, Vocabulary
+from compress.data.serialise import TRAINED_INPUT_TOKENS, checked_question
+from compress.data.tokens import MAX_NEW_TOKENS, Vocabulary
 from compress.db.schema import Schema
 from compress.decoding.answer import Answer, Outcome
-from compress.decoding.branches import Branching
 from compress.decoding.confidence.model import DEFAULT_WEIGHTS, confidence
-from compress.decoding.greedy import DecodeState, Greedy
+from compress.decoding.greedy import DecodeState, GreedyDecoder
+from compress.decoding.kv_tree import OpenKVTree
 from compress.decoding.literals.hold import StringHold
 from compress.decoding.literals.mentions import Mentions
 from compress.decoding.literals.resolver import LiteralSources
@@ -23,11 +23,11 @@ from compress.decoding.prepared import DatabaseCache, PreparedDatabase
 from compress.decoding.search import Candidate, Job, best_candidate
 from compress.decoding.speculative.drafter import Drafter
 from compress.decoding.speculative.lexicon import Lexicon
-from compress.linking.features import meaning_of
+from compress.linking.features import word_embedder
 from compress.linking.filtering import filter_schema
 from compress.linking.linker import Linker
 from compress.records.cuts import GREEDY, Decoding, Focus, Matching
-from compress.records.manifest import ConfidenceWeights, Habits
+from compress.records.manifest import ConfidenceWeights, DraftModel
 
 MIN_REPAIR_CONFIDENCE = 0.4
 """Below it, a visible error is worth more than a repair. Of those above it, 3 in 5 are right."""
@@ -36,20 +36,20 @@ Request = tuple[str, Path, Schema | None]
 """A question and its database. The schema stands in for the database's own."""
 
 
-class Backend(Protocol):
+class DecoderBackend(Protocol):
     """A model that decodes: a bundle's graphs, or a checkpoint in torch."""
 
     batch: int
     """How many questions it takes at once."""
-    least_chance: float
+    min_draft_prob: float
     """Of a drafted token being right, below which it does not pay."""
     start: int
     end: int
 
-    def decode(self, states: Sequence[DecodeState]) -> list[Branching]:
+    def decode(self, states: Sequence[DecodeState]) -> list[OpenKVTree]:
         """Runs each to its end, and gives a way to go on from its answer."""
 
-    def branching(self, state: DecodeState) -> Branching:
+    def branching(self, state: DecodeState) -> OpenKVTree:
         """The same, with nothing decoded yet."""
 
     def listed_logits(self, finals: np.ndarray, tokens: Sequence[int]) -> np.ndarray: ...
@@ -65,20 +65,20 @@ class Settings:
     literals: bool = True
     shortlist: bool = True
     drafts: bool = True
-    limit: int = MOST_NEW_TOKENS
+    limit: int = MAX_NEW_TOKENS
     weights: ConfidenceWeights = DEFAULT_WEIGHTS
     min_repair_confidence: float = MIN_REPAIR_CONFIDENCE
 
 
 @dataclass(frozen=True)
-class Levers:
+class EngineOptions:
     """What a caller changes in a model's settings. None leaves a setting as it is."""
 
     matching: Matching | None = None
     beams: int | None = None
     constrained: bool | None = None
     literals: bool | None = None
-    limit: int = MOST_NEW_TOKENS
+    limit: int = MAX_NEW_TOKENS
     min_repair_confidence: float = MIN_REPAIR_CONFIDENCE
     shortlist: bool = True
     drafts: bool = True
@@ -101,11 +101,15 @@ class Levers:
 
 class Pipeline:
     def __init__(
-        self, backend: Backend, vocabulary: Vocabulary, habits: Habits, settings: Settings
+        self,
+        backend: DecoderBackend,
+        vocabulary: Vocabulary,
+        draft_model: DraftModel,
+        settings: Settings,
     ) -> None:
         self.backend, self.vocabulary = backend, vocabulary
-        self._habits, self._settings = habits, settings
-        self._linker = linker = Linker(habits, meaning_of(vocabulary, backend.embeddings))
+        self._draft_model, self._settings = draft_model, settings
+        self._linker = linker = Linker(draft_model, word_embedder(vocabulary, backend.embeddings))
         self.databases = DatabaseCache(
             lambda path, schema: PreparedDatabase(
                 path, schema, vocabulary, linker, settings.matching
@@ -157,17 +161,19 @@ class Pipeline:
             question = mentions.for_model()
             values = {c: tuple(map(vocabulary.spellable, shown)) for c, shown in values.items()}
         whole = database.serialiser.prompt(question, values)
-        links = self._linker.links(database.likeness, whole)
+        links = self._linker.links(database.linker_features, whole)
         prompt = filter_schema(database.serialiser, whole, links, settings.focus)
         strings = hold.spellings if hold else mentions.strings
-        lexicon = Lexicon(self._habits, database.names, prompt, links, strings, mentions.numbers)
+        lexicon = Lexicon(
+            self._draft_model, database.names, prompt, links, strings, mentions.numbers
+        )
         shortlist = sorted(lexicon.tokens())
-        greedy = Greedy(
+        greedy = GreedyDecoder(
             prompt,
             vocabulary,
             (backend.start, backend.end),
             settings.limit,
-            Drafter(lexicon, backend.end, backend.least_chance) if settings.drafts else None,
+            Drafter(lexicon, backend.end, backend.min_draft_prob) if settings.drafts else None,
             shortlist if settings.shortlist else None,
             hold,
         )
@@ -197,11 +203,11 @@ class Pipeline:
 def _size_warnings(job: Job, candidate: Candidate) -> Iterator[str]:
     if candidate.cut_off:
         yield f"The answer was cut off at {len(candidate.ids)} tokens, so the SQL is incomplete."
-    if len(job.whole.ids) > USUAL_TOKENS:
+    if len(job.whole.ids) > TRAINED_INPUT_TOKENS:
         seen = {table.name for table in job.greedy.prompt.schema.tables}
         if dropped := [table.name for table in job.whole.schema.tables if table.name not in seen]:
             names = ", ".join(dropped[:5]) + (", …" if len(dropped) > 5 else "")
             yield (
-                f"The input is over {USUAL_TOKENS} tokens, so {len(dropped):,} tables and views "
-                f"that the question seems not to need were dropped: {names}"
+                f"The input is over {TRAINED_INPUT_TOKENS} tokens, so {len(dropped):,} tables "
+                f"and views that the question seems not to need were dropped: {names}"
             )

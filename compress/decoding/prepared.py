@@ -10,9 +10,9 @@ from compress.data.serialise import Serialiser
 from compress.data.tokens import Vocabulary
 from compress.db.annotations import annotations_path
 from compress.db.database import Database
-from compress.db.queries import Compiler
-from compress.db.scanning import ColumnProfile
 from compress.db.schema import Place, Schema
+from compress.db.sqlite.queries import Compiler
+from compress.db.sqlite.scanning import ColumnProfile
 from compress.decoding.speculative.lexicon import SchemaNames
 from compress.linking.features import name_parts
 from compress.linking.linker import Linker
@@ -30,7 +30,7 @@ class PreparedDatabase:
         self.serialiser = Serialiser(schema, path, vocabulary, matching, _MAX_TOKENS_TO_FILTER)
         self.index = self.serialiser.index
         self.names = SchemaNames(schema, vocabulary)
-        self.likeness = linker.prepare(schema)
+        self.linker_features = linker.prepare(schema)
         self.compiler = Compiler(schema)
         names = [schema.name(*place) for place in schema.places]
         self.name_words = {part.removesuffix("s") for name in names for part in name_parts(name)}

@@ -9,18 +9,18 @@ import numpy as np
 
 from compress.data.serialise import Prompt
 from compress.decoding.beam_search import beam_search
-from compress.decoding.branches import Beginning, Branches, Branching
 from compress.decoding.confidence.coverage import coverage
 from compress.decoding.confidence.features import Features, literal_doubt, model_doubt, structure
 from compress.decoding.confidence.model import DEFAULT_WEIGHTS, confidence
 from compress.decoding.constraints.guard import Guard
 from compress.decoding.constraints.repair import Repair
-from compress.decoding.greedy import Greedy
+from compress.decoding.greedy import GreedyDecoder
+from compress.decoding.kv_tree import KVTree, OpenKVTree, TokenPath
 from compress.decoding.literals.mentions import Mentions
 from compress.decoding.literals.resolver import LiteralSources
 from compress.decoding.postprocess import postprocess
 from compress.decoding.prepared import PreparedDatabase
-from compress.linking.features import Evidence
+from compress.linking.features import QuestionFeatures
 from compress.records.cuts import Decoding
 
 
@@ -28,13 +28,13 @@ from compress.records.cuts import Decoding
 class Job:
     """One question, ready to be decoded."""
 
-    greedy: Greedy
+    greedy: GreedyDecoder
     whole: Prompt
     """Before the schema was filtered."""
     database: PreparedDatabase
     mentions: Mentions
     sources: LiteralSources | None
-    evidence: Evidence
+    evidence: QuestionFeatures
     shortlist: list[int]
     listed_logits: Callable[[np.ndarray, Sequence[int]], np.ndarray]
 
@@ -80,13 +80,13 @@ class Candidate:
 
 
 def best_candidate(
-    job: Job, decoding: Decoding, branching: Branching, min_repair_confidence: float
+    job: Job, decoding: Decoding, branching: OpenKVTree, min_repair_confidence: float
 ) -> Candidate:
     """Beam search needs no greedy answer. The decoder is opened again only if it is needed."""
     with ExitStack() as stack:
         branches = cache(lambda: stack.enter_context(branching()))
 
-        def candidate(ids: Beginning, repaired: bool) -> Candidate:
+        def candidate(ids: TokenPath, repaired: bool) -> Candidate:
             beginnings = [ids[:length] for length in range(len(ids))]
             return Candidate(job, ids, lambda: branches().finals(beginnings), repaired)
 
@@ -109,8 +109,8 @@ def best_candidate(
         return chosen
 
 
-def _beams(greedy: Greedy, branches: Branches, width: int) -> list[Beginning]:
-    def held(answer: Beginning, logits: np.ndarray) -> int | None:
+def _beams(greedy: GreedyDecoder, branches: KVTree, width: int) -> list[TokenPath]:
+    def held(answer: TokenPath, logits: np.ndarray) -> int | None:
         quote = reduce(greedy.vocabulary.open_quote, answer, "")
         if not quote or not greedy.hold:
             return None
@@ -120,8 +120,8 @@ def _beams(greedy: Greedy, branches: Branches, width: int) -> list[Beginning]:
 
 
 def _alternatives(
-    job: Job, branches: Branches, failed: Candidate, beams: Sequence[Beginning]
-) -> Iterator[Beginning]:
+    job: Job, branches: KVTree, failed: Candidate, beams: Sequence[TokenPath]
+) -> Iterator[TokenPath]:
     yield from beams
     greedy, database = job.greedy, job.database
     guard = Guard(database.compiler.error, database.schema, greedy.vocabulary, failed.ids)

@@ -1,1 +1,1 @@
-"""A pruned model in, a bundle out."""
+"""A pruned model in, files out. Each format has a subpackage."""

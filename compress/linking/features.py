@@ -22,10 +22,10 @@ _PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+|\d+")
 _WORDS_KEPT = 2048
 
 Embeddings = Callable[[Sequence[int]], np.ndarray]
-Meaning = Callable[[str], np.ndarray]
+WordEmbedder = Callable[[str], np.ndarray]
 
 
-class Outline(NamedTuple):
+class SchemaFeatures(NamedTuple):
     """A schema's arrays: numpy's in serving, and torch's in training."""
 
     meanings: Any  # [N, D]
@@ -35,7 +35,7 @@ class Outline(NamedTuple):
     keys: Any  # [T, N]: the other tables' columns that join to it
 
 
-class Evidence(NamedTuple):
+class QuestionFeatures(NamedTuple):
     """A question's arrays. In training, each has a batch axis in front."""
 
     meanings: Any  # [1 + W, D]: zeros come first, so that each word has one before it
@@ -53,7 +53,7 @@ def name_parts(name: str) -> list[str]:
     return [part.lower() for part in _PART.findall(name)] or [name]
 
 
-def meaning_of(vocabulary: Vocabulary, rows: Embeddings) -> Meaning:
+def word_embedder(vocabulary: Vocabulary, rows: Embeddings) -> WordEmbedder:
     """A word's direction among the model's own embeddings."""
 
     @lru_cache(_WORDS_KEPT)
@@ -64,8 +64,8 @@ def meaning_of(vocabulary: Vocabulary, rows: Embeddings) -> Meaning:
     return meaning
 
 
-class Likeness:
-    def __init__(self, schema: Schema, meaning: Meaning) -> None:
+class LinkerFeatures:
+    def __init__(self, schema: Schema, meaning: WordEmbedder) -> None:
         self._meaning, self._places = meaning, {own: n for n, own in enumerate(schema.places)}
         spelled = [schema.name(*place) for place in schema.places]
         parts = [name_parts(name) for name in spelled]
@@ -83,7 +83,7 @@ class Likeness:
             schema, _unit(np.add.reduceat(self._parts, self._starts)), self._counts
         )
 
-    def evidence(self, question: str, values: Matches) -> Evidence:
+    def evidence(self, question: str, values: Matches) -> QuestionFeatures:
         written = question_words(question)
         words = [word.lower() for word in written]
         grams = [_trigrams(word) for word in words]
@@ -114,10 +114,12 @@ class Likeness:
         names[[self._places[place] for place in values], :2] = 1, 1 / max(len(values), 1)
         names[:, 2], names[:, 3] = covered, np.square(covered * covered)
         names[:, 4] = np.add.reduceat(cosines.max(0), self._starts) / self._counts
-        return Evidence(meanings, np.ones((len(words), 1), np.float32), pairs, names)
+        return QuestionFeatures(meanings, np.ones((len(words), 1), np.float32), pairs, names)
 
 
-def _outline(schema: Schema, meanings: np.ndarray, parts: np.ndarray) -> tuple[Outline, np.ndarray]:
+def _outline(
+    schema: Schema, meanings: np.ndarray, parts: np.ndarray
+) -> tuple[SchemaFeatures, np.ndarray]:
     """With each name's features, the first five of which depend on the question."""
     places, count = schema.places, len(schema.tables)
     names = [schema.name(*place).lower() for place in places]
@@ -156,7 +158,7 @@ def _outline(schema: Schema, meanings: np.ndarray, parts: np.ndarray) -> tuple[O
         for name, (table, column) in zip(names, places, strict=True)
     ]
     features = np.column_stack([np.zeros((len(places), 5)), facts, ends, 1 / parts])
-    return Outline(meanings, heads, members, neighbours, keys), features.astype(np.float32)
+    return SchemaFeatures(meanings, heads, members, neighbours, keys), features.astype(np.float32)
 
 
 @lru_cache(_WORDS_KEPT)

@@ -14,9 +14,9 @@ import numpy as np
 from compress.data.serialise import Prompt, Shown
 from compress.db.schema import Schema
 from compress.linking.blas import one_blas_thread
-from compress.linking.features import Evidence, Likeness, Meaning, Outline
+from compress.linking.features import LinkerFeatures, QuestionFeatures, SchemaFeatures, WordEmbedder
 from compress.records.cuts import Focus
-from compress.records.manifest import Habits
+from compress.records.manifest import DraftModel
 
 _UNWANTED = 1e-9
 ROUNDS = 2
@@ -33,7 +33,9 @@ class Role(IntEnum):
     ORDERED = 6
 
 
-def network(weights: Mapping[str, Any], schema: Outline, asked: Evidence) -> tuple[Any, Any]:
+def network(
+    weights: Mapping[str, Any], schema: SchemaFeatures, asked: QuestionFeatures
+) -> tuple[Any, Any]:
     """Logits: [N, role], and one for each of the habits' choices. It runs on numpy and on torch."""
 
     def relu(values: Any) -> Any:
@@ -83,7 +85,7 @@ def network(weights: Mapping[str, Any], schema: Outline, asked: Evidence) -> tup
 
 
 @dataclass(frozen=True)
-class Links:
+class LinkScores:
     """For one question."""
 
     schema: Schema
@@ -91,9 +93,9 @@ class Links:
     """[N, role]"""
     odds: list[float]
     """How much likelier than usual each of the habits' choices is."""
-    evidence: Evidence
+    evidence: QuestionFeatures
 
-    def without_tables(self, unwanted: Set[str]) -> "Links":
+    def without_tables(self, unwanted: Set[str]) -> "LinkScores":
         """They then rank last, and no focus keeps them."""
         chances = self.chances.copy()
         owners = [self.schema.tables[table].name for table, _ in self.schema.places]
@@ -120,25 +122,29 @@ class Links:
 
 
 class Linker:
-    def __init__(self, habits: Habits, meaning: Meaning) -> None:
-        self._weights = {name: np.array(rows, np.float32) for name, rows in habits.linker.items()}
+    def __init__(self, draft_model: DraftModel, meaning: WordEmbedder) -> None:
+        self._weights = {
+            name: np.array(rows, np.float32) for name, rows in draft_model.linker.items()
+        }
         self._meaning = meaning
 
-    def prepare(self, schema: Schema) -> Likeness:
-        return Likeness(schema, self._meaning)
+    def prepare(self, schema: Schema) -> LinkerFeatures:
+        return LinkerFeatures(schema, self._meaning)
 
-    def links(self, likeness: Likeness, prompt: Prompt) -> Links:
+    def links(self, linker_features: LinkerFeatures, prompt: Prompt) -> LinkScores:
         with one_blas_thread():
-            return self._links(likeness, prompt)
+            return self._links(linker_features, prompt)
 
-    def _links(self, likeness: Likeness, prompt: Prompt) -> Links:
-        schema, asked = prompt.schema, likeness.evidence(prompt.question, prompt.values)
+    def _links(self, linker_features: LinkerFeatures, prompt: Prompt) -> LinkScores:
+        schema, asked = prompt.schema, linker_features.evidence(prompt.question, prompt.values)
         if not self._weights:  # A checkpoint has none, and goes by spelling and matched values.
             spelled = np.maximum(asked.names[:, 3:4], asked.names[:, 1:2]) * 0.7
             spelled += (
-                0.2 * likeness.outline.heads.T @ (likeness.outline.members @ spelled).clip(max=1)
+                0.2
+                * linker_features.outline.heads.T
+                @ (linker_features.outline.members @ spelled).clip(max=1)
             )
-            return Links(schema, np.repeat(0.02 + spelled, len(Role), 1), [], asked)
-        roles, choices = network(self._weights, likeness.outline, asked)
+            return LinkScores(schema, np.repeat(0.02 + spelled, len(Role), 1), [], asked)
+        roles, choices = network(self._weights, linker_features.outline, asked)
         odds = np.exp(choices.clip(-9, 9)).tolist()
-        return Links(schema, 0.5 + 0.5 * np.tanh(roles / 2), odds, asked)
+        return LinkScores(schema, 0.5 + 0.5 * np.tanh(roles / 2), odds, asked)

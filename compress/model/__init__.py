@@ -1,1 +1,1 @@
-"""Checkpoint loading, the T5 forward pass and interventions."""
+"""T5 in torch: checkpoints, the forward pass with its masks, surgery and devices."""

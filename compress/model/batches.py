@@ -75,7 +75,9 @@ Batch = tuple[Tokens, Tokens]
 """Inputs, and what the decoder is fed."""
 
 
-def fed(prompts: Sequence[Prompt], answers: Sequence[list[int]], start: int) -> Batch:
+def teacher_forced_batch(
+    prompts: Sequence[Prompt], answers: Sequence[list[int]], start: int
+) -> Batch:
     """Shifted, so that the decoder's position i predicts token i of the answer."""
     return Tokens.of(prompts), Tokens.pack([[start, *answer[:-1]] for answer in answers])
 
@@ -86,11 +88,11 @@ def expected(model: T5, batch: Batch) -> Tensor:
     return following.masked_fill(following == model.start, model.end)
 
 
-def forced(
+def teacher_forced_batches(
     pairs: Sequence[tuple[Prompt, list[int]]], start: int, tokens: int = _CACHED_TOKENS
 ) -> list[Batch]:
     prompts, answers = zip(*pairs, strict=True)
     return [
-        fed([prompts[i] for i in batch], [answers[i] for i in batch], start)
+        teacher_forced_batch([prompts[i] for i in batch], [answers[i] for i in batch], start)
         for batch in batches(prompts, tokens)
     ]

@@ -1,1 +1,1 @@
-"""Plan search, surgery and healing."""
+"""Findings, candidate cuts, plans, trials and a choice; then the verdict."""

@@ -5,11 +5,11 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from compress.model import device
+from compress.model.hardware import device
+from compress.model.surgery import prune
 from compress.model.t5 import T5, Sublayer
 from compress.pruning.costs import Costs
 from compress.pruning.ranking import merged, next_cuts
-from compress.pruning.surgery import prune
 from compress.records.cuts import Cut
 
 

@@ -9,15 +9,15 @@ import torch
 from torch import Tensor
 
 from compress.data.serialise import Prompt
-from compress.export.encoder import cached_depth
+from compress.export.bundle.encoder import cached_depth
 from compress.model.t5 import T5
-from compress.pruning.workshop import Workshop
+from compress.pruning.plan_builder import PlanBuilder
 from compress.records.cuts import Cut, Module, Plan
 from compress.records.manifest import DECODER_GRAPH, ENCODER_GRAPH
 
 _STEPS = 6
 """Of the decoder, for a usual answer with drafts."""
-_LEAST_SHARE = 0.02
+_MIN_SHARE = 0.02
 """No module is taken to cost less of the whole than this, however noisy its timing was."""
 
 
@@ -27,19 +27,21 @@ def cache_hits(prompts: Sequence[Prompt]) -> float:
 
 
 class Costs:
-    def __init__(self, workshop: Workshop, base: Plan) -> None:
+    def __init__(self, builder: PlanBuilder, base: Plan) -> None:
         """For the target and the focus of `base`."""
-        lab, focus = workshop.lab, base.focus
+        lab, focus = builder.lab, base.focus
         self.whole_sublayers = base.target == "cuda"
         """On a GPU, a narrower product takes as long. Only a sublayer that goes saves time."""
-        prompts = [workshop.material.focused(lab.prompts[index], focus) for index in lab.choosing]
+        prompts = [
+            builder.calibration_data.focused(lab.prompts[index], focus) for index in lab.choosing
+        ]
         self._text = fmean(p.text_length for p in prompts) / fmean(len(p.ids) for p in prompts)
         self._misses = 1 - cache_hits(prompts)
         measure = _unit_launches if self.whole_sublayers else _unit_times
-        self._unit = workshop.journal.remember(
-            ("costs", base), dict[Module, float], lambda: measure(workshop, base)
+        self._unit = builder.journal.remember(
+            ("costs", base), dict[Module, float], lambda: measure(builder, base)
         )
-        self._whole = self._total(workshop.model)
+        self._whole = self._total(builder.model)
 
     def of_units(self, model: T5) -> dict[str, Tensor]:
         """By sublayer, [section]: what one unit costs."""
@@ -63,21 +65,21 @@ class Costs:
         return sum(float((sub.serves * costs[sub.name]).sum()) for sub in model.sublayers)
 
 
-def _unit_times(workshop: Workshop, base: Plan) -> dict[Module, float]:
+def _unit_times(builder: PlanBuilder, base: Plan) -> dict[Module, float]:
     """Each module is cut down to one unit a layer, and the bundle timed."""
-    shape, modules = workshop.model.shape, get_args(Module)
+    shape, modules = builder.model.shape, get_args(Module)
     counts = [shape.layers(module) * max(shape.units(module) - 1, 1) for module in modules]
     cuts = [Cut.removing(m, range(shape.layers(m)), range(1, shape.units(m))) for m in modules]
     plans = [base.only(own, base.focus) for own in ([], *([cut] for cut in cuts))]
-    clean, *times = workshop.work_times(plans)
+    clean, *times = builder.work_times(plans)
     return {
-        module: max(clean - time, _LEAST_SHARE * clean) / count
+        module: max(clean - time, _MIN_SHARE * clean) / count
         for module, time, count in zip(modules, times, counts, strict=True)
     }
 
 
-def _unit_launches(workshop: Workshop, base: Plan) -> dict[Module, float]:
-    folder, shape = workshop.bundle(base, timing_only=True), workshop.model.shape
+def _unit_launches(builder: PlanBuilder, base: Plan) -> dict[Module, float]:
+    folder, shape = builder.bundle(base, timing_only=True), builder.model.shape
     launches = dict.fromkeys(get_args(Module), 0)
     for name, runs in ((ENCODER_GRAPH, 1), (DECODER_GRAPH, _STEPS)):
         for node in onnx.load(folder / name, load_external_data=False).graph.node:

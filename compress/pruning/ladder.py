@@ -7,21 +7,23 @@ from itertools import cycle
 import torch
 from torch import Tensor
 
+from compress.interventions import sensitivity
+from compress.interventions.lab import SAMPLE
 from compress.model.batches import Batch
-from compress.model.lab import SAMPLE
+from compress.model.surgery import prune
 from compress.model.t5 import T5
 from compress.progress import track
-from compress.pruning import distillation, healed, sensitivity
+from compress.pruning import healed_weights as healed
 from compress.pruning.costs import Costs
+from compress.pruning.plan_builder import PlanBuilder
 from compress.pruning.ranking import merged, next_cuts
-from compress.pruning.surgery import prune
-from compress.pruning.training import Schedule, train
 from compress.pruning.trials import Trials
-from compress.pruning.tunable import Whole, trained
-from compress.pruning.workshop import Workshop
 from compress.records.analysis import Analysis, Condition
 from compress.records.cuts import Cut, Device, Plan
 from compress.records.paths import CLEAN, REDUNDANT, condition, worst_drop
+from compress.training import distillation
+from compress.training.loop import Schedule, train
+from compress.training.trainable import Whole, trained
 
 SAVINGS: dict[Device, tuple[float, ...]] = {
     "cpu": (0.1, 0.17, 0.24, 0.31, 0.38, 0.45, 0.55, 0.65),
@@ -39,10 +41,10 @@ _QUESTIONS_A_SEED = 240
 class Ladder:
     """Of the analysis it reads only the choosing half."""
 
-    def __init__(self, workshop: Workshop, trials: Trials, analysis: Analysis) -> None:
-        self._workshop, self._trials, self._studies = workshop, trials, analysis.studies
-        self._clean, self._journal = workshop.model, workshop.journal
-        self._costs = cache(partial(Costs, workshop))
+    def __init__(self, builder: PlanBuilder, trials: Trials, analysis: Analysis) -> None:
+        self._builder, self._trials, self._studies = builder, trials, analysis.studies
+        self._clean, self._journal = builder.model, builder.journal
+        self._costs = cache(partial(Costs, builder))
 
     def costs(self, plan: Plan) -> Costs:
         return self._costs(plan.only(focus=plan.focus))
@@ -59,9 +61,9 @@ class Ladder:
             if cut.heads and not self._redundant("heads", row)
         }
         below = plan = base.model_copy(
-            update={"refit": self._workshop.can_refit and base.target == "cpu"}
+            update={"refit": self._builder.can_refit and base.target == "cpu"}
         )
-        lab = self._workshop.lab
+        lab = self._builder.lab
         few = (
             min(len(lab.choosing), lab.size(SAMPLE)) < SAMPLE
         )  # Too few to tell close rungs apart.
@@ -89,24 +91,24 @@ class Ladder:
 
     def climb(self, plan: Plan, saving: float, spared: set[tuple[str, int]]) -> Plan:
         """Cuts interact, so what is left is weighed again before more of it goes."""
-        model, costs = self._workshop.build(plan), self.costs(plan)
+        model, costs = self._builder.build(plan), self.costs(plan)
         weigh = self._harm if costs.whole_sublayers else self._fisher
         more = next_cuts(model, weigh(model, plan, saving), costs, saving, spared)
         return plan.model_copy(update={"cuts": merged([*plan.cuts, *more])})
 
     def heal(self, plan: Plan, seconds: float, title: str) -> Plan:
-        workshop, folder = self._workshop, self._workshop.run.healed
+        builder, folder = self._builder, self._builder.run.healed
         checkpoint = self._journal.path(("healing", plan, round(seconds)), ".checkpoint")
         name = checkpoint.stem[:12]
         if not (folder / f"{name}.safetensors").exists():
-            model = workshop.build(
+            model = builder.build(
                 plan.model_copy(update={"refit": not plan.healed and plan.target == "cpu"})
             )
-            common = torch.tensor(workshop.material.habits.tokens)
+            common = torch.tensor(builder.calibration_data.draft_model.tokens)
 
             def lessons(number: int) -> list[tuple[Batch, bool]]:
                 seed = int(name, 16) + number
-                batches = workshop.material.batches(_QUESTIONS_A_SEED, seed, plan.focus)
+                batches = builder.calibration_data.batches(_QUESTIONS_A_SEED, seed, plan.focus)
                 # A step with the teacher takes half as long again.
                 return list(zip(batches, cycle((True, False))))
 
@@ -119,10 +121,12 @@ class Ladder:
         return plan.model_copy(update={"healed": name, "refit": False})
 
     def _fisher(self, model: T5, plan: Plan, saving: float) -> dict[str, Tensor]:
-        clean, size = self._workshop.sensitivity(plan.focus).fisher, self._workshop.calibration_size
+        clean, size = self._builder.sensitivity(plan.focus).fisher, self._builder.calibration_size
         if not plan.healed and not any(cut.units for cut in plan.cuts):
             return clean
-        batches = self._workshop.material.batches(size // 2 + 1, round(1000 * saving), plan.focus)
+        batches = self._builder.calibration_data.batches(
+            size // 2 + 1, round(1000 * saving), plan.focus
+        )
         fresh = sensitivity.measure(model, track(batches, "Weighing what is left"), moments=False)
         return {name: 2 * own + clean[name] for name, own in fresh.fisher.items()}
 

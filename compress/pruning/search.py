@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from compress.pruning.ladder import Ladder
+from compress.pruning.plan_builder import PlanBuilder
 from compress.pruning.trials import Trials
-from compress.pruning.workshop import Workshop
 from compress.records.cuts import Focus, Plan
-from compress.records.proof import Rung, Trial
+from compress.records.prune_result import FrontierPoint, Trial
 
 FOCUS_QUESTIONS = 500
 _FOCUS = Focus(tables=0.04, columns=0)
@@ -25,11 +25,11 @@ _PAST_THE_BUDGET = 0.5
 class Choice:
     plan: Plan
     name: str
-    ladder: tuple[Rung, ...] = ()
+    ladder: tuple[FrontierPoint, ...] = ()
 
 
 def search(
-    workshop: Workshop,
+    builder: PlanBuilder,
     trials: Trials,
     ladder: Ladder,
     plain: Plan,
@@ -37,9 +37,9 @@ def search(
     minutes: float,
 ) -> Choice:
     """`plain` has no cuts, and says what the bundle is for."""
-    folder, target = workshop.run.healed, plain.target
+    folder, target = builder.run.healed, plain.target
     # A GPU takes no longer over a whole schema, and a linker needs many questions to learn from.
-    focusing = target == "cpu" and len(workshop.material.training) >= FOCUS_QUESTIONS
+    focusing = target == "cpu" and len(builder.calibration_data.training) >= FOCUS_QUESTIONS
     if minutes:
         base = Plan(target=target, focus=_HEALED_FOCUS if focusing else None, cuts=())
         for name, plan in ladder.healed(minutes, base):
@@ -74,15 +74,13 @@ def search(
     else:
         chosen = plain.model_copy(update={"precision": "fp32"})
     rungs = [
-        Rung(
+        FrontierPoint(
             **dict(trial),
             speedup=speedup,
             expected=expected.get(plan, trial.change.points),
             chosen=plan == chosen,
         )
-        for (plan, trial), speedup in zip(
-            tried.items(), workshop.speedups(list(tried)), strict=True
-        )
+        for (plan, trial), speedup in zip(tried.items(), builder.speedups(list(tried)), strict=True)
     ]
     return Choice(chosen, tried[chosen].name if chosen in tried else "no cuts, fp32", tuple(rungs))
 

@@ -19,7 +19,7 @@ InputFormat = Literal["picard", "unifiedskg"]
 Scheme = Literal["weights", "logits"]
 Precision = Literal["int8", "fp16", "fp32"]
 Device = Literal["cpu", "cuda"]
-MOST_BEAMS = 16
+MAX_BEAMS = 16
 NARROW: dict[Device, Precision] = {"cpu": "int8", "cuda": "fp16"}
 
 
@@ -86,7 +86,7 @@ class Focus(Record):
 
 
 class Decoding(Record):
-    beams: int = Field(1, ge=1, le=MOST_BEAMS)
+    beams: int = Field(1, ge=1, le=MAX_BEAMS)
     constrained: bool = False
     """Where SQLite refuses the answer, one that it accepts is searched for."""
 

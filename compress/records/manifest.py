@@ -16,12 +16,12 @@ MANIFEST = "manifest.json"
 WEIGHTS = "weights.bin"
 LAYOUT = "layout.json"
 TOKENIZER = "tokenizer.json"
-HABITS = "habits.json"
+DRAFT_MODEL = "habits.json"
 SCHEMA_GRAPH = "schema.onnx"
 ENCODER_GRAPH = "encoder.onnx"
 DECODER_GRAPH = "decoder.onnx"
 OUTPUT_GRAPH = "output.onnx"
-_REQUIRED = {WEIGHTS, LAYOUT, TOKENIZER, HABITS, ENCODER_GRAPH, DECODER_GRAPH}
+_REQUIRED = {WEIGHTS, LAYOUT, TOKENIZER, DRAFT_MODEL, ENCODER_GRAPH, DECODER_GRAPH}
 BUNDLE_FILES = _REQUIRED | {MANIFEST, SCHEMA_GRAPH, OUTPUT_GRAPH}
 
 
@@ -40,7 +40,7 @@ class Table(Record):
     scales: Array | None
 
 
-class Habits(Document):
+class DraftModel(Document):
     """How SQL is usually written, learnt from training queries without their names and values."""
 
     tokens: tuple[int, ...] = ()

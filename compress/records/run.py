@@ -15,7 +15,7 @@ from compress.records.analysis import Analysis, Subject
 from compress.records.base import Document
 from compress.records.cuts import Plan
 from compress.records.manifest import BUNDLE_FILES, MANIFEST
-from compress.records.proof import Proof
+from compress.records.prune_result import PruneResult
 
 _SOURCES = ".sources"
 
@@ -103,7 +103,7 @@ class Run:
                     "it was then). Analyze into a new folder."
                 )
 
-    def install(self, bundle: Path, plan: Plan, proof: Proof) -> None:
+    def install(self, bundle: Path, plan: Plan, proof: PruneResult) -> None:
         """A different earlier result, an edited plan included, moves to `earlier/NUMBER`. Files
         that a user has put in the bundle's folder stay there."""
         staged = self.work / "staged"

@@ -6,7 +6,7 @@ from compress.records.base import Document, Record
 from compress.records.cuts import InputFormat, Matching
 from compress.records.scores import Accuracy, Difference
 
-TUNING = "finetune.json"
+FINETUNE_FILE = "finetune.json"
 Method = Literal["lora", "full", "prefix"]
 
 
@@ -19,7 +19,7 @@ class Recipe(Record):
     matching: Matching = "exact"
 
 
-class Tuning(Document):
+class FinetuneResult(Document):
     recipe: Recipe
     start: str
     pretrained: str | None

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from compress.records.analysis import Grid, Row, Study, TokenType
 from compress.records.paths import CLEAN, worst_drop
-from compress.records.proof import Baseline, Rung
+from compress.records.prune_result import Baseline, FrontierPoint
 
 _FULL_HEAT = 0.5
 
@@ -86,7 +86,7 @@ class Axis:
         return [round(tick, 2) for tick in every if self.low <= tick <= self.high]
 
 
-def frontier_axes(points: Sequence[Rung | Baseline], budget: float) -> tuple[Axis, Axis]:
+def frontier_axes(points: Sequence[FrontierPoint | Baseline], budget: float) -> tuple[Axis, Axis]:
     speeds = [point.speedup for point in points]
     low = min(-budget, *(point.change.low for point in points))
     high = max(0, *(point.change.high for point in points))

@@ -9,13 +9,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from compress.records.analysis import Analysis
 from compress.records.base import write_atomically
-from compress.records.proof import Proof
+from compress.records.prune_result import PruneResult
 from compress.records.run import Run
 from compress.records.scores import ERROR_CLASSES
 from compress.report import figures, verdict
 
 
-def render(analysis: Analysis, proof: Proof | None, with_text: bool = True) -> str:
+def render(analysis: Analysis, proof: PruneResult | None, with_text: bool = True) -> str:
     """Without text, the page has no question, query, cell or name from the data."""
     environment = Environment(
         loader=PackageLoader("compress.report"),
@@ -42,5 +42,5 @@ def render(analysis: Analysis, proof: Proof | None, with_text: bool = True) -> s
 
 
 def write(run: Run, with_text: bool = True) -> None:
-    proof = Proof.read(run.proof) if run.proof.exists() else None
+    proof = PruneResult.read(run.proof) if run.proof.exists() else None
     write_atomically(run.report, render(run.read_analysis(), proof, with_text).encode())

@@ -7,11 +7,11 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from compress.records.analysis import Analysis
-from compress.records.proof import Proof
+from compress.records.prune_result import PruneResult
 from compress.records.run import Run
 from compress.records.scores import Accuracy, ComponentScores
 from compress.records.timing import Benchmark
-from compress.records.tuning import Tuning
+from compress.records.tuning import FinetuneResult
 from compress.report import verdict
 
 _console = Console(highlight=False, markup=False, emoji=False)
@@ -35,7 +35,7 @@ def show_analysis(analysis: Analysis, run: Run) -> None:
     print(f"\nReport: {run.report}\nNext: compress prune {run.folder}")
 
 
-def show_proof(proof: Proof, run: Run) -> None:
+def show_proof(proof: PruneResult, run: Run) -> None:
     _console.print(f"\n{verdict.headline(proof)}", style="bold green" if proof.met else "bold red")
     _console.print("\n".join(verdict.sentences(proof)))
     if proof.calibration:
@@ -44,7 +44,7 @@ def show_proof(proof: Proof, run: Run) -> None:
     print(f"Bundle: {run.bundle}\nPlan: {run.plan}\nReport: {run.report}")
 
 
-def show_tuning(tuning: Tuning, folder: Path) -> None:
+def show_tuning(tuning: FinetuneResult, folder: Path) -> None:
     before, after = tuning.before, tuning.after
     _console.print(
         f"\nTrained on {tuning.questions:,} questions, and kept the weights after {tuning.kept:,} "

@@ -1,7 +1,7 @@
 """The outcome of a run in words and rows, shared by the terminal and the page."""
 
 from compress.records.cuts import GREEDY
-from compress.records.proof import Calibration, Proof
+from compress.records.prune_result import Calibration, PruneResult
 from compress.records.scores import Accuracy
 from compress.records.timing import Benchmark
 
@@ -9,12 +9,12 @@ Rows = list[list[str]]
 """The first row is the header."""
 
 
-def headline(proof: Proof) -> str:
+def headline(proof: PruneResult) -> str:
     status = "missed" if not proof.met else "met and proved" if proof.proved else "met, not proved"
     return f"The {proof.budget:g}-point budget was {status}."
 
 
-def sentences(proof: Proof) -> list[str]:
+def sentences(proof: PruneResult) -> list[str]:
     held, (bundle, clean, *others) = proof.held_out, proof.benchmark.systems
     leads = [f"{clean.slowdown:.2f} times as fast as the unpruned model in the same runtime"]
     leads += [f"{other.slowdown:.1f} times as fast as {other.name}" for other in others]
@@ -81,7 +81,7 @@ def accuracy_rows(scores: dict[str, Accuracy]) -> Rows:
     ]
 
 
-def comparison_rows(proof: Proof) -> Rows:
+def comparison_rows(proof: PruneResult) -> Rows:
     halves = {"held out": proof.held_out, "whole set, partly fitted": proof.whole}
     return accuracy_rows(
         {

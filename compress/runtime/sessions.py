@@ -13,7 +13,7 @@ import numpy as np
 from compress.errors import CompressError
 from compress.records.cuts import Device
 from compress.records.manifest import WEIGHTS
-from compress.runtime.contents import Contents
+from compress.runtime.bundle_files import BundleFiles
 
 # Its official builds send telemetry, and only this, before it starts, stops all of it.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -60,7 +60,9 @@ def check_cuda() -> None:
 
 
 class Session:
-    def __init__(self, contents: Contents, name: str, threads: int, device: Device = "cpu") -> None:
+    def __init__(
+        self, contents: BundleFiles, name: str, threads: int, device: Device = "cpu"
+    ) -> None:
         options, weights = onnxruntime.SessionOptions(), contents.weights
         options.add_external_initializers_from_files_in_memory([WEIGHTS], [weights], [len(weights)])
         options.intra_op_num_threads = threads

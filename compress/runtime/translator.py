@@ -9,12 +9,12 @@ from typing import cast, get_args
 import psutil
 
 from compress.db.database import Database
-from compress.db.queries import Rows
+from compress.db.sqlite.queries import Rows
 from compress.decoding.answer import Answer
-from compress.decoding.pipeline import Levers
+from compress.decoding.pipeline import EngineOptions
 from compress.errors import CompressError, CompressWarning
-from compress.records.cuts import MOST_BEAMS, Device, Matching
-from compress.runtime.contents import Contents
+from compress.records.cuts import MAX_BEAMS, Device, Matching
+from compress.runtime.bundle_files import BundleFiles
 from compress.runtime.engine import Engine
 
 AnyPath = str | os.PathLike[str]
@@ -43,8 +43,8 @@ class Translator:
     ) -> None:
         """`values` is "exact", "fuzzy" or "none". It, `beams` and `constrained` are by default as
         the bundle was made."""
-        if beams not in (None, *range(1, MOST_BEAMS + 1)):
-            raise CompressError(f"beams must be from 1 to {MOST_BEAMS}, not {beams!r}.")
+        if beams not in (None, *range(1, MAX_BEAMS + 1)):
+            raise CompressError(f"beams must be from 1 to {MAX_BEAMS}, not {beams!r}.")
         if values not in (None, *get_args(Matching)):
             raise CompressError(f"values must be 'exact', 'fuzzy' or 'none', not {values!r}.")
         if device not in get_args(Device):
@@ -53,11 +53,11 @@ class Translator:
             raise CompressError(f"threads must be at least 1, not {threads!r}.")
         if constrained not in (None, True, False):
             raise CompressError(f"constrained must be True or False, not {constrained!r}.")
-        self._levers = Levers(
+        self._levers = EngineOptions(
             matching=cast(Matching | None, values), beams=beams, constrained=constrained
         )
         self._device, self._threads = cast(Device, device), threads or default_threads()
-        self._contents = Contents(_path(bundle, "bundle"))
+        self._contents = BundleFiles(_path(bundle, "bundle"))
         self._engines: dict[tuple[int, int], Engine] = {}
         self._engine(self._threads)
 

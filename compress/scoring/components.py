@@ -13,7 +13,7 @@ from sqlglot.errors import SqlglotError
 
 from compress.db.schema import Schema
 from compress.records.scores import Components, ComponentScores
-from compress.scoring.parsing import is_readable
+from compress.scoring.exact_match.parsing import is_readable
 
 _CLAUSES: dict[type[exp.Expr], str] = {
     exp.From: "from",
@@ -26,7 +26,7 @@ _CLAUSES: dict[type[exp.Expr], str] = {
     exp.Select: "select",
 }
 _CHECKED = ("select", "where", "group by", "having", "order by")
-_MOST_CHARACTERS = 20_000
+_MAX_CHARACTERS = 20_000
 
 Parts = dict[tuple[str, str], set[str]]
 """By clause and kind: "expressions", "columns" or "values"."""
@@ -68,7 +68,7 @@ def _parts(sql: str, schema: Schema) -> Parts:
     if not is_readable(sql):
         return parts
     try:
-        tree = sqlglot.parse_one(sql[:_MOST_CHARACTERS], read="sqlite")
+        tree = sqlglot.parse_one(sql[:_MAX_CHARACTERS], read="sqlite")
         for node in _plain(tree, schema).walk():
             owner = node.find_ancestor(*_CLAUSES)
             if owner and isinstance(node, exp.Condition | exp.Table | exp.Ordered | exp.Star):

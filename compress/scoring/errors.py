@@ -9,9 +9,9 @@ from sqlglot import exp
 
 from compress.data.example import Example
 from compress.db.database import Database
-from compress.db.queries import QueryError
+from compress.db.sqlite.queries import QueryError
 from compress.records.scores import ErrorClass
-from compress.scoring.parsing import is_readable
+from compress.scoring.exact_match.parsing import is_readable
 
 _KEYWORDS = [
     "select",

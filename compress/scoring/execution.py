@@ -8,10 +8,10 @@ from sqlglot.tokens import TokenType as T
 
 from compress.db.database import Database
 from compress.db.dialect import Edit, apply_edits, sql_tokens
-from compress.db.queries import QueryError, Row, Rows
+from compress.db.sqlite.queries import QueryError, Row, Rows
 
 _GOLD_SECONDS = 60.0
-_MOST_GOLD_ROWS = 1_000_000
+_MAX_GOLD_ROWS = 1_000_000
 _SECONDS = 30.0
 _FREE_STEPS = 100_000_000
 _STEPS_PER_GOLD_STEP = 20
@@ -49,12 +49,12 @@ class GoldResult:
         self._result: Rows | None = None
         self.error: str | None = None
         try:
-            result = self._database.run(self._query, _MOST_GOLD_ROWS, _GOLD_SECONDS)
+            result = self._database.run(self._query, _MAX_GOLD_ROWS, _GOLD_SECONDS)
         except QueryError as error:
             self.error = str(error)
         else:
             if result.truncated:
-                self.error = f"The query returns over {_MOST_GOLD_ROWS:,} rows."
+                self.error = f"The query returns over {_MAX_GOLD_ROWS:,} rows."
             else:
                 self._result = result
 

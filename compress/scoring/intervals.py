@@ -11,7 +11,7 @@ from compress.records.analysis import Estimate
 from compress.records.scores import Difference
 
 _DRAWS = 20_000
-_FEWEST_GROUPS = 5
+_MIN_GROUPS = 5
 
 
 def paired_difference(
@@ -53,7 +53,7 @@ def estimate(
     """The mean of `values`, or a `statistic` of their columns' sums [draw, column]. There is none
     from fewer than five groups, where a bootstrap says nothing."""
     names, owners = np.unique(groups, return_inverse=True)
-    if len(names) < _FEWEST_GROUPS:
+    if len(names) < _MIN_GROUPS:
         return None
     parts = np.asarray(values, float)
     parts = parts if statistic else np.column_stack([parts, np.ones(len(parts))])

@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import zip_longest
 from pathlib import Path
 
-from compress.data.rows import plain_spaces, plain_sql
+from compress.data.formats.rows import plain_spaces, plain_sql
 from compress.data.tokens import without_database_name
 from compress.db.dialect import KEYWORDS
 from compress.errors import CompressError

@@ -8,9 +8,9 @@ from typing import get_args
 from compress.data.example import Example
 from compress.errors import CompressError
 from compress.records.scores import Accuracy, Difference, Hardness, Metric, Verdict
-from compress.scoring.exact import exact_match
+from compress.scoring.exact_match.hardness import hardness
+from compress.scoring.exact_match.matching import exact_match
 from compress.scoring.execution import GoldResult, literals_of
-from compress.scoring.hardness import hardness
 from compress.scoring.intervals import paired_difference
 
 

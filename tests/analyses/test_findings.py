@@ -2,7 +2,7 @@
 
 import pytest
 
-from analyses.findings import findings
+from analyses.conclusions.findings import findings
 from compress.records.analysis import Measure, Row, Study
 from compress.records.cuts import Shape
 from compress.records.paths import CLEAN, FUSION, SCHEMES, condition

@@ -8,9 +8,9 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from analyses import STUDIES, Cut, accuracy, attention, confidence, open_lab, run_study
-from analyses.takeaways import takeaways
+from analyses.conclusions.takeaways import takeaways
 from compress import CompressError
-from compress.model.lab import Lab
+from compress.interventions.lab import Lab
 from compress.records.analysis import Analysis, Estimate, Study
 from compress.report.page import render
 from tests import tiny

@@ -11,12 +11,13 @@ from transformers import T5ForConditionalGeneration
 from compress import Translator
 from compress.cli.main import app
 from compress.cli.prune import MISSED
-from compress.model import lab
-from compress.pruning import ladder, proof, search
+from compress.interventions import lab
+from compress.pruning import ladder, search
+from compress.pruning import verdict as proof
 from compress.records.analysis import Analysis
 from compress.records.cuts import Plan
 from compress.records.manifest import Manifest
-from compress.records.proof import Changed, Proof
+from compress.records.prune_result import Changed, PruneResult
 from compress.records.run import Run
 from compress.report.page import render
 from tests import tiny
@@ -133,7 +134,7 @@ def test_prune_from_search_to_report(run, compress, monkeypatch):
     monkeypatch.setattr(ladder, "SAVINGS", {"cpu": (0.12,)})
     monkeypatch.setattr(search, "FOCUS_QUESTIONS", 1)
     status, printed = compress("prune", run.folder, "--budget", 60)
-    first, plan = Proof.read(run.proof), Plan.read(run.plan)
+    first, plan = PruneResult.read(run.proof), Plan.read(run.plan)
     assert status == 0
     assert printed.strip().startswith("The 60-point budget was met")
     assert plan.cuts
@@ -184,8 +185,8 @@ def test_prune_from_search_to_report(run, compress, monkeypatch):
     status, printed = compress("prune", run.folder, "--plan", costly)
     assert status == MISSED
     assert printed.strip().startswith("The 1-point budget was missed")
-    assert all(own.errors for own in Proof.read(run.proof).changed if not own.fixed)
-    assert all(cut.taken for cut in Proof.read(run.proof).famous_cuts)
+    assert all(own.errors for own in PruneResult.read(run.proof).changed if not own.fixed)
+    assert all(cut.taken for cut in PruneResult.read(run.proof).famous_cuts)
     assert (run.folder / "earlier/1/bundle/weights.bin").read_bytes() == weights
     assert (run.bundle / "notes.txt").read_text() == "mine"
 
@@ -195,7 +196,7 @@ def test_a_gpu_plan_removes_whole_sublayers_and_no_cpu_time_is_called_a_gpus(
 ):
     monkeypatch.setattr(ladder, "SAVINGS", {"cuda": (0.03,)})
     assert compress("prune", run.folder, "--target", "cuda", "--budget", 100)[0] == 0
-    plan, result = Plan.read(run.plan), Proof.read(run.proof)
+    plan, result = Plan.read(run.plan), PruneResult.read(run.proof)
     assert (plan.target, plan.precision) == ("cuda", "fp16")
     assert {kept.for_question / kept.of for kept in result.kept} == {0, 1}
     assert result.benchmark.machine.startswith("CPU")
@@ -208,12 +209,12 @@ def test_healed_weights_serve_a_later_search(run, compress, monkeypatch):
         compress("prune", run.folder, "--heal", 0.03, "--budget", 100)
     assert compress("prune", run.folder, "--budget", 100, "--baselines")[0] == 0
     assert (run.healed / f"{Plan.read(run.plan).healed}.safetensors").exists()
-    assert [own.name for own in Proof.read(run.proof).baselines] == [
+    assert [own.name for own in PruneResult.read(run.proof).baselines] == [
         "magnitude",
         "random",
         "layer dropping",
     ]
-    assert Proof.read(run.proof).healed_baseline.pruned.questions == 4
+    assert PruneResult.read(run.proof).healed_baseline.pruned.questions == 4
 
 
 @pytest.mark.parametrize(

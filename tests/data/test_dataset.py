@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from compress.data.dataset import load_split
 from compress.data.sampling import held_out, sample
 from compress.data.values import training_matches
-from compress.data.variants import Variants
 from compress.errors import CompressError
+from compress.training.augmentation import Augmenter
 from tests import tiny
 
 EXAMPLES = load_split(tiny.DEMO_DATA)
@@ -40,7 +40,7 @@ def test_one_database_is_split_by_gold_query():
 def test_a_variants_query_names_only_what_its_schema_has():
     vocabulary, training = tiny.vocabulary(), load_split(tiny.DEMO_DATA, "train")
     variants = list(
-        islice(Variants(training, training_matches(training, "exact"), vocabulary).stream(0), 100)
+        islice(Augmenter(training, training_matches(training, "exact"), vocabulary).stream(0), 100)
     )
     for prompt, answer in variants:
         words = vocabulary.decode(answer).replace(")", " ").split()

@@ -7,8 +7,8 @@ import pytest
 import compress
 from compress.data.dataset import load_split
 from compress.data.sampling import held_out
-from compress.db.connection import connect
 from compress.db.database import Database
+from compress.db.sqlite.connection import connect
 
 DATA = Path(compress.__file__).parent / "demo" / "data"
 

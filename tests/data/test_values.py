@@ -10,9 +10,9 @@ import pytest
 from compress.data import values
 from compress.data.dataset import load_split
 from compress.data.serialise import Serialiser
-from compress.db import connection, scanning
 from compress.db.database import Database
 from compress.db.index_file import write_index
+from compress.db.sqlite import connection, scanning
 from compress.errors import CompressError, CompressWarning
 from tests import tiny
 from tests.data.test_serialise import database

@@ -10,9 +10,10 @@ import pytest
 from compress import Translator
 from compress.data.dataset import fingerprint
 from compress.data.example import Example
-from compress.db import cells, scanning
+from compress.db import cells
 from compress.db.database import Database
 from compress.db.index_file import IndexFile, write_index
+from compress.db.sqlite import scanning
 from tests import tiny
 
 CITIES = "CREATE TABLE shop (name, city); INSERT INTO shop VALUES ('Corner', 'Oslo')"

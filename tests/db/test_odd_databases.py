@@ -7,8 +7,8 @@ from compress import CompressError, Translator
 from compress.data.dataset import fingerprint
 from compress.data.example import Example
 from compress.data.values import ValueIndex
-from compress.db import scanning
 from compress.db.database import Database
+from compress.db.sqlite import scanning
 from tests import tiny
 
 
@@ -72,6 +72,6 @@ def test_many_cells_with_the_same_words_take_linear_time(bundle, tmp_path):
 
 
 def test_a_sort_that_grows_without_end_is_stopped_by_its_memory(database, monkeypatch):
-    monkeypatch.setattr("compress.db.queries._MAX_MEMORY_GROWTH", 50 << 20)
+    monkeypatch.setattr("compress.db.sqlite.queries._MAX_MEMORY_GROWTH", 50 << 20)
     with pytest.raises(CompressError, match="too much memory"):
         Database(database).run("SELECT zeroblob(1e4) FROM number a, number b ORDER BY random()")

@@ -17,15 +17,15 @@ from compress.data.example import Example
 from compress.data.serialise import serialise
 from compress.data.terms import target
 from compress.db.database import Database
-from compress.db.queries import Compiler
+from compress.db.sqlite.queries import Compiler
 from compress.decoding.beam_search import beam_search
-from compress.decoding.branches import Branches
 from compress.decoding.constraints.guard import Guard
-from compress.decoding.greedy import Greedy
-from compress.decoding.pipeline import Levers
+from compress.decoding.greedy import GreedyDecoder
+from compress.decoding.kv_tree import KVTree
+from compress.decoding.pipeline import EngineOptions
 from compress.decoding.postprocess import postprocess
-from compress.model.answering import checkpoint_pipeline
-from compress.model.stepping import Stepper
+from compress.model.inference.backend import checkpoint_pipeline
+from compress.model.inference.kv_cache import TorchKVCache
 from compress.runtime.engine import Engine
 from compress.scoring.scorer import Scorer
 from tests import tiny
@@ -137,8 +137,8 @@ def test_branches_equal_each_answer_alone(kind, runs_on, tmp_path):
     def check(rounds):
         if not graphs:
             with torch.inference_mode():
-                return compare(Branches(Stepper(model, prompt)), rounds)
-        writer = Greedy(prompt, tiny.vocabulary(), (model.start, model.end), 6)
+                return compare(KVTree(TorchKVCache(model, prompt)), rounds)
+        writer = GreedyDecoder(prompt, tiny.vocabulary(), (model.start, model.end), 6)
         with graphs.decode([writer])[0]() as branches:
             long = [(n, *[5] * 90) for n in range(3, 7)]  # More than a GPU's cache holds.
             return compare(branches, [[(*writer.answer[:3], 7)], *rounds, long])
@@ -152,7 +152,7 @@ def test_beam_search_equals_transformers(demo, width):
         ids = torch.tensor([prompt.ids])
         expected = demo.original.generate(ids, num_beams=width, max_new_tokens=40)[0, 1:].tolist()
         with torch.inference_mode():
-            found = beam_search(Branches(Stepper(demo.model, prompt)), width, demo.model.end, 40)
+            found = beam_search(KVTree(TorchKVCache(demo.model, prompt)), width, demo.model.end, 40)
         assert list(found[0]) == expected
 
 
@@ -166,7 +166,7 @@ def test_a_repair_is_taken_only_when_it_is_likely_right_and_is_marked(bundle, de
     greedy = answers_of(Engine(bundle, 1), examples)
     refused = [e for e, answer in zip(examples, greedy, strict=True) if not answer.valid]
     careful, eager = (
-        answers_of(Engine(bundle, 1, Levers(constrained=True, **levers)), refused)
+        answers_of(Engine(bundle, 1, EngineOptions(constrained=True, **levers)), refused)
         for levers in ({}, {"min_repair_confidence": 0})
     )
     assert not any(answer.repaired for answer in greedy)
@@ -180,7 +180,7 @@ def test_a_repair_is_taken_only_when_it_is_likely_right_and_is_marked(bundle, de
     assert (
         Translator(bundle, constrained=True).answer(example.question, example.database).sql == sql
     )
-    in_torch = checkpoint_pipeline(demo, Levers(constrained=True))
+    in_torch = checkpoint_pipeline(demo, EngineOptions(constrained=True))
     assert any(answer.repaired for answer in answers_of(in_torch, [e for e, _ in mended[:4]]))
 
 

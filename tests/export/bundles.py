@@ -6,23 +6,25 @@ from types import SimpleNamespace
 import numpy as np
 import torch
 
-from compress.export.bundle import export
+from compress.export.bundle.writer import export
 from compress.model import forward
-from compress.model.batches import fed
+from compress.model.batches import teacher_forced_batch
 from compress.records.cuts import Plan
-from compress.records.manifest import Habits, Origin
-from compress.runtime.contents import Contents
-from compress.runtime.engine import load_graphs
-from compress.runtime.graphs import Decoder, Graphs
+from compress.records.manifest import DraftModel, Origin
+from compress.runtime.bundle_files import BundleFiles
+from compress.runtime.cpu import CpuBackend, Decoder
+from compress.runtime.engine import load_backend
 from tests import tiny
 
 ANSWER = [5, 9, 33, 7, 7, 60, 12] * 4 + [1]
-CALIBRATION = [fed([tiny.prompt(30, 8, seed)], [ANSWER], 0) for seed in range(4)]
+CALIBRATION = [teacher_forced_batch([tiny.prompt(30, 8, seed)], [ANSWER], 0) for seed in range(4)]
 
 
 def torch_logits(model, prompt, answer=ANSWER):
     with torch.no_grad():
-        return forward.logits(model, forward.force(model, *fed([prompt], [answer], 0))).numpy()
+        return forward.logits(
+            model, forward.force(model, *teacher_forced_batch([prompt], [answer], 0))
+        ).numpy()
 
 
 def graphs_of(model, folder, precision="fp32", target="cpu", device="cpu"):
@@ -34,13 +36,13 @@ def graphs_of(model, folder, precision="fp32", target="cpu", device="cpu"):
         SimpleNamespace(definition="{}", input_format="picard", names_database=False),
         Path(folder) / "bundle",
     )
-    export(model, plan, origin, no_tokenizer, Habits(), CALIBRATION, folder)
-    return load_graphs(Contents(folder), 1, device)
+    export(model, plan, origin, no_tokenizer, DraftModel(), CALIBRATION, folder)
+    return load_backend(BundleFiles(folder), 1, device)
 
 
 def stepper(graphs, prompt):
     """Runs a tree, keeps a path of it, and gives that path's logits."""
-    if isinstance(graphs, Graphs):
+    if isinstance(graphs, CpuBackend):
         decoder = Decoder(graphs, graphs.encode(prompt), None)
 
         def step(tokens, parents, path):

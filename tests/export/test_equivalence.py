@@ -7,12 +7,12 @@ import pytest
 from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
-from compress.decoding.greedy import Greedy
+from compress.decoding.greedy import GreedyDecoder
 from compress.errors import CompressError
-from compress.export.encoder import cached_depth
-from compress.model.generation import generate
+from compress.export.bundle.encoder import cached_depth
+from compress.model.inference.generation import generate
 from compress.model.masks import mask
-from compress.pruning.surgery import prune
+from compress.model.surgery import prune
 from compress.records.cuts import Cut
 from tests import tiny
 from tests.export.bundles import graphs_of, onnx_logits, stepper, torch_logits
@@ -75,7 +75,7 @@ def test_long_answers_are_the_same_as_in_torch_alone_and_together(kind, target, 
     graphs = graphs_of(model, tmp_path, target=target)
     expected = [answer for _, answer in sorted(generate(model, prompts))]
     for count in (3, 1):
-        writers = [Greedy(prompt, (0, 1), 200) for prompt in prompts[:count]]
+        writers = [GreedyDecoder(prompt, (0, 1), 200) for prompt in prompts[:count]]
         graphs.write(writers)
         assert [writer.answer for writer in writers] == expected[:count]
 

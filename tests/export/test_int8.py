@@ -2,12 +2,14 @@ from dataclasses import replace
 
 import torch
 
-from compress.export import int8
+from compress.export.bundle import int8
 from compress.model import forward
-from compress.model.batches import fed
+from compress.model.batches import teacher_forced_batch
 from tests import tiny
 
-BATCHES = [fed([tiny.prompt(30, 8, seed)], [[5, 9, 33, 7, 1]], 0) for seed in range(6)]
+BATCHES = [
+    teacher_forced_batch([tiny.prompt(30, 8, seed)], [[5, 9, 33, 7, 1]], 0) for seed in range(6)
+]
 
 
 def with_outliers(model):

@@ -7,12 +7,12 @@ import onnx
 import pytest
 import torch
 
-from compress.decoding.greedy import Greedy
-from compress.export import half
-from compress.export.graph import WeightFile
+from compress.decoding.greedy import GreedyDecoder
+from compress.export.bundle import fp16 as half
+from compress.export.bundle.graph import WeightFile
 from compress.model import forward
-from compress.runtime.contents import Contents
-from compress.runtime.engine import load_graphs
+from compress.runtime.bundle_files import BundleFiles
+from compress.runtime.engine import load_backend
 from tests import tiny
 from tests.export.bundles import CALIBRATION, graphs_of, onnx_logits, torch_logits
 
@@ -52,9 +52,11 @@ def test_half_precision_does_not_overflow(kind, tmp_path):
 
 
 @torch.no_grad()
-def test_the_demo_model_keeps_its_tokens_when_every_state_is_rounded_to_half(demo, material):
+def test_the_demo_model_keeps_its_tokens_when_every_state_is_rounded_to_half(
+    demo, calibration_data
+):
     """onnxruntime's CPU provider keeps fp32 between nodes, so it cannot show an overflow."""
-    (*calibration, batch) = material.batches(16, 0, None)
+    (*calibration, batch) = calibration_data.batches(16, 0, None)
 
     def round_in_place(sub, *states):
         for own in states:
@@ -81,10 +83,10 @@ def test_no_node_needs_the_host_and_a_step_is_few_launches(tmp_path):
 
 def test_buffers_never_move_and_a_step_can_be_repeated(tmp_path):
     graphs = graphs_of(tiny.model("1.1"), tmp_path, target="cuda")
-    graphs.write([Greedy(PROMPT, (0, 1), 9)])
+    graphs.write([GreedyDecoder(PROMPT, (0, 1), 9)])
     bucket = graphs.bucket([PROMPT])
     addresses = {name: buffer.data_ptr() for name, buffer in bucket.buffers.items()}
-    graphs.write([Greedy(tiny.prompt(64, 5), (0, 1), 9)])
+    graphs.write([GreedyDecoder(tiny.prompt(64, 5), (0, 1), 9)])
     assert graphs.bucket([tiny.prompt(64, 5)]) is bucket
     assert addresses == {name: buffer.data_ptr() for name, buffer in bucket.buffers.items()}
     assert bucket.step() == bucket.step()
@@ -102,5 +104,5 @@ def test_weights_past_two_gigabytes_load_after_a_move(target, tmp_path, monkeypa
     model = tiny.model("1.0")
     graphs_of(model, tmp_path, target=target)
     moved = shutil.move(tmp_path / "bundle", tmp_path / "moved")
-    found = onnx_logits(load_graphs(Contents(moved), 1, "cpu"), PROMPT)
+    found = onnx_logits(load_backend(BundleFiles(moved), 1, "cpu"), PROMPT)
     np.testing.assert_allclose(found, torch_logits(model, PROMPT), atol=2e-4)

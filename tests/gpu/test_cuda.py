@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 
 from compress import Translator
 from compress.data.dataset import load_split
-from compress.pruning.surgery import prune
-from compress.records.proof import Proof
+from compress.model.surgery import prune
+from compress.records.prune_result import PruneResult
 from tests import tiny
 from tests.export.bundles import graphs_of, onnx_logits, torch_logits
 
@@ -66,4 +66,6 @@ def test_half_precision_keeps_the_accuracy(half):
 def test_analyze_heal_and_prune_run_on_the_card_and_name_it(tmp_path):
     command("analyze", "--out", tmp_path, "--limit", 4)
     command("prune", tmp_path, "--budget", 100, "--heal", 0.1)
-    assert torch.cuda.get_device_name() in Proof.read(tmp_path / "prune.json").benchmark.machine
+    assert (
+        torch.cuda.get_device_name() in PruneResult.read(tmp_path / "prune.json").benchmark.machine
+    )

@@ -11,11 +11,11 @@ from compress.data.sampling import sample
 from compress.data.serialise import serialise
 from compress.data.terms import target
 from compress.errors import CompressError
+from compress.interventions.teacher_forcing import probabilities
 from compress.model import forward
-from compress.model.batches import fed
-from compress.model.checkpoint import load
-from compress.model.confidence import probabilities
-from compress.model.generation import generate
+from compress.model.batches import teacher_forced_batch
+from compress.model.checkpoints.loading import load
+from compress.model.inference.generation import generate
 from compress.records.cuts import Cut
 from tests import tiny
 
@@ -30,7 +30,8 @@ def first_question(checkpoint, index=2):
 def assert_same_logits(checkpoint, reference):
     prompt, gold = first_question(checkpoint)
     found = forward.logits(
-        checkpoint.model, forward.force(checkpoint.model, *fed([prompt], [gold.ids], 0))
+        checkpoint.model,
+        forward.force(checkpoint.model, *teacher_forced_batch([prompt], [gold.ids], 0)),
     )
     expected = reference(
         input_ids=torch.tensor([prompt.ids]), labels=torch.tensor([gold.ids])

@@ -8,12 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from compress.errors import CompressError
+from compress.interventions.sweep import Sweep
 from compress.model import forward
-from compress.model.batches import Tokens, fed
-from compress.model.generation import generate
+from compress.model.batches import Tokens, teacher_forced_batch
+from compress.model.inference.generation import generate
 from compress.model.masks import mask
-from compress.model.sweep import Sweep
-from compress.pruning.surgery import prune
+from compress.model.surgery import prune
 from compress.records.cuts import Cut
 from tests import tiny
 
@@ -22,7 +22,7 @@ ANSWER = [5, 9, 33, 7, 60, 12] * 5 + [1]
 
 @torch.no_grad()
 def logits(model, prompts, answers):
-    return forward.logits(model, forward.force(model, *fed(prompts, answers, 0)))
+    return forward.logits(model, forward.force(model, *teacher_forced_batch(prompts, answers, 0)))
 
 
 @settings(max_examples=10)
@@ -55,7 +55,7 @@ def test_a_question_is_the_same_alone_and_in_a_padded_batch(kind, cuts, prompts)
 @settings(max_examples=25)
 @given(tiny.plans(), st.lists(tiny.prompts(), min_size=1, max_size=3))
 def test_resuming_from_clean_states_equals_a_whole_pass(cuts, prompts):
-    model, batch = tiny.model("1.0"), fed(prompts, [ANSWER] * len(prompts), 0)
+    model, batch = tiny.model("1.0"), teacher_forced_batch(prompts, [ANSWER] * len(prompts), 0)
     masked = mask(model, cuts)
     with torch.no_grad():
         torch.testing.assert_close(
@@ -95,7 +95,7 @@ def test_sparse_activations_give_the_dense_product():
     model = tiny.model("1.0")
     quiet = torch.arange(tiny.CHANNELS)[:, None, None] < 3
     model = model.map(lambda sub: sub if sub.attends else replace(sub, inputs=sub.inputs * quiet))
-    dense = forward.force(model, *fed([tiny.prompt(30, 8)], [ANSWER], 0))
+    dense = forward.force(model, *teacher_forced_batch([tiny.prompt(30, 8)], [ANSWER], 0))
     torch.testing.assert_close(
         logits(model, [tiny.prompt(30, 8)], [ANSWER]), forward.logits(model, dense)
     )

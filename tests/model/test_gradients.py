@@ -1,9 +1,9 @@
 import torch
 
 from compress.model import forward
-from compress.model.batches import fed
-from compress.pruning.teaching import _loss
-from compress.pruning.tunable import LowRank
+from compress.model.batches import teacher_forced_batch
+from compress.training.finetuning.sft import _loss
+from compress.training.trainable import LowRank
 from tests import tiny
 
 
@@ -12,7 +12,7 @@ def test_the_sparse_product_gives_loras_gradients(monkeypatch):
     weights = LowRank(tiny.model("1.0"))
     for leaf in weights.leaves:
         leaf.data += 0.1 * torch.randn(leaf.shape)
-    batch = fed([tiny.prompt(20, 5)], [[5, 9, 1]], 0)
+    batch = teacher_forced_batch([tiny.prompt(20, 5)], [[5, 9, 1]], 0)
 
     def gradients(sparse):
         monkeypatch.setattr(forward, "SPARSE", sparse)

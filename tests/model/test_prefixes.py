@@ -9,8 +9,8 @@ from transformers.models.t5 import modeling_t5
 
 from compress.data.serialise import Serialiser
 from compress.errors import CompressError
-from compress.model.checkpoint import load
-from compress.model.generation import generate
+from compress.model.checkpoints.loading import load
+from compress.model.inference.generation import generate
 from compress.model.masks import mask
 from compress.records.cuts import Cut
 from tests import tiny

@@ -4,17 +4,22 @@ import pytest
 import torch
 from hypothesis import given, settings
 
-from compress.model import device, forward
-from compress.model.batches import fed
+from compress.interventions import sensitivity
+from compress.interventions.refit import refit
+from compress.model import forward
+from compress.model.batches import teacher_forced_batch
+from compress.model.hardware import device
 from compress.model.masks import mask
-from compress.pruning import distillation, healed, sensitivity, training, tunable
+from compress.model.surgery import prune
+from compress.pruning import healed_weights as healed
 from compress.pruning.ranking import merged
-from compress.pruning.refit import refit
 from compress.pruning.search import fits, trend
-from compress.pruning.surgery import prune
 from compress.records.cuts import Cut, Plan
-from compress.records.proof import Trial
+from compress.records.prune_result import Trial
 from compress.records.scores import Difference
+from compress.training import distillation
+from compress.training import loop as training
+from compress.training import trainable as tunable
 from tests import tiny
 
 MODEL = tiny.model("1.0")
@@ -27,7 +32,7 @@ CUTS = [
 
 def batch(seed):
     prompts = [tiny.prompt(24, 6, 8 * seed + place) for place in range(8)]
-    return fed(prompts, [[*prompt.ids[:12], 1] for prompt in prompts], 0)
+    return teacher_forced_batch(prompts, [[*prompt.ids[:12], 1] for prompt in prompts], 0)
 
 
 @torch.no_grad()

@@ -7,7 +7,7 @@ import numpy as np
 
 from compress.records.analysis import Analysis
 from compress.records.cuts import Plan
-from compress.records.proof import Proof
+from compress.records.prune_result import PruneResult
 from compress.report.page import render
 from compress.runtime.engine import Engine
 from tests import tiny
@@ -32,5 +32,5 @@ def test_a_stored_plan_opens():
 
 
 def test_a_stored_run_opens_and_is_reported():
-    page = render(Analysis.read(STORED / "analysis.json"), Proof.read(STORED / "prune.json"))
+    page = render(Analysis.read(STORED / "analysis.json"), PruneResult.read(STORED / "prune.json"))
     assert "too small to prove the budget" in page

@@ -12,7 +12,7 @@ import pytest
 
 from compress import CompressError, Translator
 from compress.data.dataset import load_split
-from compress.export.habits import learn
+from compress.training.draft_model import learn
 from tests import tiny
 
 VALUES = [
@@ -167,9 +167,9 @@ def test_the_drafts_hold_no_name_of_the_training_data():
     examples = [
         type(example)("", query.format(n), example.schema, example.database) for n in range(9)
     ]
-    habits, vocabulary = learn(examples, tiny.vocabulary()), tiny.vocabulary()
-    drafted = {symbol for usual in habits.following.values() for symbol, _ in usual}
-    added = (drafted | set(habits.tokens)) - set(learn([], vocabulary).tokens)
+    draft_model, vocabulary = learn(examples, tiny.vocabulary()), tiny.vocabulary()
+    drafted = {symbol for usual in draft_model.following.values() for symbol, _ in usual}
+    added = (drafted | set(draft_model.tokens)) - set(learn([], vocabulary).tokens)
     assert {vocabulary.text_of(token).strip() for token in added if token >= 0} <= {"[", "]"}
 
 

@@ -14,11 +14,11 @@ from compress.data.dataset import load_split
 from compress.data.sampling import sample
 from compress.data.serialise import serialise
 from compress.db.database import Database
-from compress.decoding.pipeline import Levers
-from compress.model.generation import generate
-from compress.pruning.surgery import prune
+from compress.decoding.pipeline import EngineOptions
+from compress.model.inference.generation import generate
+from compress.model.surgery import prune
 from compress.records.cuts import Cut
-from compress.runtime import graphs
+from compress.runtime import cpu as graphs
 from compress.runtime.engine import Engine
 from compress.runtime.sessions import nodes_elsewhere
 from tests import tiny
@@ -45,7 +45,7 @@ def clean_answers(demo):
 
 
 def answers(folder, **levers):
-    engine = Engine(folder, 2, Levers(**levers))
+    engine = Engine(folder, 2, EngineOptions(**levers))
     return [engine.answer(example.question, example.database).sql for example in EXAMPLES]
 
 
@@ -85,7 +85,7 @@ def test_drafts_save_steps(bundle, monkeypatch):
 )
 def test_the_shortlist_holds_for_tokens_that_the_input_lacks(exact, question, tmp_path):
     path = create(tmp_path / "music.sqlite", "CREATE TABLE singer (name, country, line_1, line_2)")
-    whole = Engine(exact, 2, Levers(shortlist=False)).answer(question, path).sql
+    whole = Engine(exact, 2, EngineOptions(shortlist=False)).answer(question, path).sql
     assert Translator(exact).translate(question, path) == whole
 
 

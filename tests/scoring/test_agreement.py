@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from compress.data.dataset import load_split
-from compress.scoring.parsing import parse_officially
+from compress.scoring.exact_match.parsing import parse_officially
 from compress.scoring.predictions import read_predictions
 from compress.scoring.scorer import Scorer, by_hardness, summarise
 

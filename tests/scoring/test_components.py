@@ -4,7 +4,7 @@ from compress.data.dataset import load_split
 from compress.db.database import Database
 from compress.scoring.components import components, summarise_components
 from compress.scoring.errors import classify
-from compress.scoring.exact import exact_match
+from compress.scoring.exact_match.matching import exact_match
 from tests import tiny
 
 SCHEMA = Database(tiny.LIBRARY).schema()

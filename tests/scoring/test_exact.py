@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from compress.scoring.exact import exact_match
-from compress.scoring.hardness import hardness
+from compress.scoring.exact_match.hardness import hardness
+from compress.scoring.exact_match.matching import exact_match
 
 NAMES = "SELECT name FROM singer"
 JOINED = "FROM singer AS a JOIN song AS b ON a.id = b.singer_id"

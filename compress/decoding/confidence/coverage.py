@@ -13,7 +13,7 @@ from compress.decoding.confidence.features import Features
 from compress.decoding.literals.conditions import columns_named, tables_by_alias
 from compress.decoding.literals.mentions import Mentions
 from compress.decoding.sql_tokens import Token
-from compress.linking.features import Evidence, question_words
+from compress.linking.features import QuestionFeatures, question_words
 
 _CONSTRUCTS = {
     "average mean": "avg",
@@ -39,7 +39,7 @@ _FUNCTION_WORDS = STOP_WORDS | {*_ASKING.split(), *" ".join(_CONSTRUCTS).split()
 
 
 def coverage(
-    tokens: Sequence[Token], prompt: Prompt, mentions: Mentions, evidence: Evidence
+    tokens: Sequence[Token], prompt: Prompt, mentions: Mentions, evidence: QuestionFeatures
 ) -> Features:
     """`prompt` has the whole schema. A match runs from 0 to 1, by spelling or by meaning."""
     used, places = _places_used(tokens, prompt.schema), prompt.schema.places

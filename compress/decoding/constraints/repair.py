@@ -12,32 +12,32 @@ from functools import reduce
 import numpy as np
 
 from compress.data.tokens import Vocabulary
-from compress.decoding.branches import Beginning, Branches
 from compress.decoding.constraints.guard import Guard, Objection
+from compress.decoding.kv_tree import KVTree, TokenPath
 from compress.decoding.literals.hold import StringHold
 from compress.decoding.speculative.drafter import Drafter, Reading, echo
 
-_MOST_TOKENS = 80
+_MAX_TOKENS = 80
 """That the walks may write in all, beyond the refused answer."""
 _RIVALS = 4
-_MOST_REGRET = 14.0
+_MAX_REGRET = 14.0
 _DOUBT = 10.0
 """The regret of overruling the guard."""
 _BLAMELESS = 3.0
 """Added where a token has no clear part in what the guard objected to."""
 _DRAFTED = 8
 
-Start = tuple[float, Beginning, frozenset[int | str]]
+Start = tuple[float, TokenPath, frozenset[int | str]]
 """Its regret, its tokens, and the doubts that it overrules."""
 
 
 class Repair:
     def __init__(
         self,
-        branches: Branches,
+        branches: KVTree,
         guard: Guard,
         vocabulary: Vocabulary,
-        failed: Beginning,
+        failed: TokenPath,
         limit: int,
         drafter: Drafter | None,
         hold: StringHold | None,
@@ -45,21 +45,21 @@ class Repair:
         self._branches, self._guard, self._vocabulary = branches, guard, vocabulary
         self._failed, self._limit, self._drafter = failed, limit, drafter
         self._hold = hold
-        self._readings: dict[Beginning, list[Reading]] = {}
+        self._readings: dict[TokenPath, list[Reading]] = {}
         self._lead = vocabulary.lead_length(failed)
-        self._choices: dict[Beginning, list[tuple[int, float]]] = {}
+        self._choices: dict[TokenPath, list[tuple[int, float]]] = {}
         self._starts: list[Start] = [(0.0, failed[: self._lead], frozenset())]
-        self._left = _MOST_TOKENS
+        self._left = _MAX_TOKENS
 
-    def search(self) -> Beginning | None:
+    def search(self) -> TokenPath | None:
         while self._starts and self._left > 0:
             if found := self._walk(*heapq.heappop(self._starts)):
                 return found
         return None
 
     def _walk(
-        self, regret: float, answer: Beginning, overruled: frozenset[int | str]
-    ) -> Beginning | None:
+        self, regret: float, answer: TokenPath, overruled: frozenset[int | str]
+    ) -> TokenPath | None:
         first = len(answer)
         while not (objection := self._objection(answer, overruled)):
             if answer[-1:] == (self._vocabulary.end,):
@@ -78,15 +78,15 @@ class Repair:
                 self._push(cost, (*answer[:place], token), overruled)
         return None
 
-    def _push(self, regret: float, answer: Beginning, overruled: frozenset[int | str]) -> None:
-        if regret < _MOST_REGRET:
+    def _push(self, regret: float, answer: TokenPath, overruled: frozenset[int | str]) -> None:
+        if regret < _MAX_REGRET:
             heapq.heappush(self._starts, (regret, answer, overruled))
 
-    def _objection(self, answer: Beginning, overruled: frozenset[int | str]) -> Objection | None:
+    def _objection(self, answer: TokenPath, overruled: frozenset[int | str]) -> Objection | None:
         found = self._guard.objections(answer[self._lead :]) if answer[self._lead :] else ()
         return next((own for own in found if own.final or _key(own) not in overruled), None)
 
-    def _next(self, answer: Beginning) -> list[tuple[int, float]]:
+    def _next(self, answer: TokenPath) -> list[tuple[int, float]]:
         """The likeliest tokens, each with its regret."""
         if answer not in self._choices:
             if answer not in self._branches:
@@ -104,7 +104,7 @@ class Repair:
                 self._choices[answer] = [(token, ranked[0][0] - logit) for logit, token in ranked]
         return self._choices[answer]
 
-    def _draft(self, answer: Beginning) -> list[Beginning]:
+    def _draft(self, answer: TokenPath) -> list[TokenPath]:
         """It, and guesses at how it goes on, which is often as the refused answer did."""
         written = [*self._failed, *answer]
         if self._drafter is None:
@@ -119,14 +119,14 @@ class Repair:
         self._readings.update(zip(nodes, tree.readings, strict=True))
         return nodes
 
-    def _read(self, drafter: Drafter, answer: Beginning) -> list[Reading]:
+    def _read(self, drafter: Drafter, answer: TokenPath) -> list[Reading]:
         if len(answer) <= self._lead:
             return drafter.begin()
         if answer not in self._readings:
             self._readings[answer] = drafter.advance(self._read(drafter, answer[:-1]), answer[-1])
         return self._readings[answer]
 
-    def _blamed(self, answer: Beginning, objection: Objection) -> Iterator[int]:
+    def _blamed(self, answer: TokenPath, objection: Objection) -> Iterator[int]:
         """The tokens of the words at fault, of the tables, and around the place of the
         objection."""
         faulty, before = set(re.findall(r"\w+", objection.words.lower())), ""

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from compress.decoding.speculative.lexicon import Lexicon, Trie
 from compress.decoding.speculative.symbols import START, Context, Name, letter
 
-MOST_GUESSES = 32
+MAX_GUESSES = 32
 _SURE = 0.9
 _ECHOES = ((24, 0.98), (6, 0.85), (3, 0.6))
 """When so many last tokens came earlier too, the chance that each next one follows suit."""
-_LEAST_WEIGHT = 0.005
+_MIN_WEIGHT = 0.005
 
 Reading = tuple[float, Context, int, Trie]
 """One way to read the answer so far: its weight, and the symbol that is being spelled."""
@@ -30,15 +30,15 @@ class Drafter:
 
     def __init__(self, lexicon: Lexicon, end: int, least: float) -> None:
         """No token is guessed whose chance is under `least`."""
-        habits = lexicon.habits
+        draft_model = lexicon.draft_model
         self._least = least
-        self._following, self._clauses = habits.following, frozenset(habits.clauses)
-        self._choices, self._lexicon, self._end = habits.choices, lexicon, end
+        self._following, self._clauses = draft_model.following, frozenset(draft_model.clauses)
+        self._choices, self._lexicon, self._end = draft_model.choices, lexicon, end
 
     def opening(self, start: int) -> Tree:
         """A model that names the database first is sure to, and the habits begin after that."""
-        lead = self._lexicon.lead[: MOST_GUESSES // 2]
-        tree = self.draft([lead[-1] if lead else start], self.begin(), MOST_GUESSES - len(lead))
+        lead = self._lexicon.lead[: MAX_GUESSES // 2]
+        tree = self.draft([lead[-1] if lead else start], self.begin(), MAX_GUESSES - len(lead))
         return Tree(
             [start, *lead, *tree.tokens[1:]],
             [*range(-1, len(lead)), *(parent + len(lead) for parent in tree.parents[1:])],
@@ -66,7 +66,7 @@ class Drafter:
                 advanced += self._open(weight * child.end, following)
         return advanced
 
-    def draft(self, answer: list[int], readings: list[Reading], most: int = MOST_GUESSES) -> Tree:
+    def draft(self, answer: list[int], readings: list[Reading], most: int = MAX_GUESSES) -> Tree:
         """The likeliest ways to go on from `answer`, which `readings` have taken in."""
         tree, (before, trust) = Tree(answer[-1:], [-1], [readings]), echo(answer)
         frontier: list[tuple[float, int, int, int]] = []
@@ -103,7 +103,7 @@ class Drafter:
         return [
             (weight * chance, context, symbol, self._lexicon.trie(symbol, context))
             for symbol, chance in symbols
-            if weight * chance > _LEAST_WEIGHT
+            if weight * chance > _MIN_WEIGHT
         ]
 
     def _reread(self, context: Context, token: int) -> list[Reading]:

@@ -9,8 +9,8 @@ from compress.data.tokens import Vocabulary
 from compress.db.schema import Schema
 from compress.decoding.speculative.shortlist import spellings
 from compress.decoding.speculative.symbols import ROLES, Context, Name, letter
-from compress.linking.linker import Links, Role
-from compress.records.manifest import Habits
+from compress.linking.linker import LinkScores, Role
+from compress.records.manifest import DraftModel
 
 _UNLIKELY = 0.004
 """A name with less chance of being needed is never guessed."""
@@ -77,15 +77,15 @@ class Lexicon:
 
     def __init__(
         self,
-        habits: Habits,
+        draft_model: DraftModel,
         names: SchemaNames,
         prompt: Prompt,
-        links: Links,
+        links: LinkScores,
         strings: Sequence[str],
         numbers: Sequence[str],
     ) -> None:
         """`strings` and `numbers` are the question's values, the likeliest first."""
-        self.habits, self.vocabulary, self.odds = habits, names.vocabulary, links.odds
+        self.draft_model, self.vocabulary, self.odds = draft_model, names.vocabulary, links.odds
         self._names, self._prompt = names, prompt
         self.lead = names.vocabulary.lead(prompt.schema.db_id)
         self._tables: list[tuple[int, str, list[float]]] = []
@@ -109,7 +109,7 @@ class Lexicon:
     def tokens(self) -> set[int]:
         """The shortlist: SQL, the input, and its names and numbers wherever they may stand."""
         known, tables = self._names.tokens, self._prompt.schema.tables
-        return set(self.habits.tokens).union(
+        return set(self.draft_model.tokens).union(
             self._prompt.ids,
             spellings(self._numbers, self.vocabulary) if self._numbers else (),
             *[known[name.lower()] for table in tables for name in (table.name, *table.columns)],

@@ -1,0 +1,1 @@
+"""What the studies add up to."""

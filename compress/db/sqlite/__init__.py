@@ -1,0 +1,1 @@
+"""What `Database` needs of SQLite."""

@@ -1,0 +1,1 @@
+"""Our own format: ONNX graphs that share one file of weights."""

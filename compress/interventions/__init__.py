@@ -1,0 +1,1 @@
+"""The Lab: what a cut or a patch costs. Sweeps, sensitivities and refits."""

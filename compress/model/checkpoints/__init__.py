@@ -1,0 +1,1 @@
+"""Checkpoint files, read into our layout and written back."""

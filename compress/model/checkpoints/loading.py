@@ -1,0 +1,181 @@
+"""A transformers T5, a PEFT adapter for one or a UnifiedSKG checkpoint, read into our layout."""
+
+import pickle
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from safetensors import SafetensorError
+from transformers.modeling_utils import load_state_dict
+from transformers.utils import cached_file
+
+from compress.data.serialise import Serialiser
+from compress.data.tokens import Vocabulary, without_database_name
+from compress.db.schema import Schema, Table
+from compress.errors import CompressError
+from compress.model.checkpoints import prefixes
+from compress.model.checkpoints.conversion import convert
+from compress.model.hardware import device
+from compress.model.inference.generation import generate
+from compress.model.t5 import T5
+from compress.records.base import read_json
+from compress.records.cuts import InputFormat
+from compress.records.tuning import FINETUNE_FILE, FinetuneResult
+
+_FIRST_TOKENS = 12
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    name: str
+    """A hub name, or a folder's absolute path."""
+    model: T5
+    vocabulary: Vocabulary
+    original: Any
+    """The transformers model, with any adapter merged."""
+    tokenizer: Any
+    pretrained: str | None = None
+    """The model that it was tuned from, where the checkpoint names one."""
+    plain: bool = False
+    """Whether transformers loads all of it, with no adapter and no prefix."""
+
+    @property
+    def is_local(self) -> bool:
+        return Path(self.name).is_absolute()
+
+    @property
+    def short_name(self) -> str:
+        """Without the path to it."""
+        return Path(self.name).name if self.is_local else self.name
+
+    @cached_property
+    def fingerprint(self) -> str:
+        digest = sha256(self.vocabulary.definition.encode())
+        for weight in self.original.parameters():
+            digest.update(weight.detach().contiguous().numpy().data)
+        for prefix in (sub.prefix for sub in self.model.sublayers if sub.prefix is not None):
+            digest.update(prefix.cpu().contiguous().numpy().data)
+        return digest.hexdigest()[:16]
+
+
+def load(name: str, input_format: InputFormat | None = None) -> Checkpoint:
+    if Path(name).is_dir():
+        name = str(Path(name).resolve())
+    elif Path(name).exists() or name.startswith((".", "/", "~")) or name.count("/") > 1:
+        raise CompressError(f"There is no model folder at {name}.")
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        with torch.device("cpu"):
+            weights = _load_weights(name)
+            original, model = weights.original, weights.prefixed(convert(weights.original))
+        tokenizer = transformers.AutoTokenizer.from_pretrained(
+            weights.tokenizer, trust_remote_code=False
+        )
+    except (OSError, ValueError, RuntimeError, SafetensorError, pickle.UnpicklingError) as error:
+        reason = str(error).strip().splitlines()[0]
+        raise CompressError(f"Cannot load the model {name}: {reason}") from error
+    vocabulary = Vocabulary(
+        tokenizer.backend_tokenizer.to_str(), input_format or weights.input_format
+    )
+    if vocabulary.size > original.config.vocab_size:
+        raise CompressError(
+            f"The tokenizer of {name} has {vocabulary.size:,} tokens, "
+            f"and its model only {original.config.vocab_size:,}."
+        )
+    model = model.to(device.current())
+    vocabulary.names_database = weights.names_database or _names_database(model, vocabulary)
+    plain = not weights.adapted and not model.shape.prefixed
+    return Checkpoint(name, model, vocabulary, original, tokenizer, weights.pretrained, plain)
+
+
+def _names_database(model: T5, vocabulary: Vocabulary) -> bool:
+    """No config says so, so the model is asked."""
+    schema = Schema("shop", (Table("product", ("name", "price")),))
+    prompt = Serialiser(schema, None, vocabulary).prompt("How many products are there?")
+    first = vocabulary.decode(dict(generate(model, [prompt], _FIRST_TOKENS))[0])
+    return without_database_name(first) != first
+
+
+def _find(name: str, *files: str) -> str | None:
+    found = (cached_file(name, f, _raise_exceptions_for_missing_entries=False) for f in files)
+    return next(filter(None, found), None)
+
+
+@dataclass(frozen=True)
+class _Weights:
+    original: Any
+    tokenizer: str
+    """Where it is."""
+    pretrained: str | None = None
+    prefixed: Callable[[T5], T5] = lambda model: model
+    input_format: InputFormat = "picard"
+    adapted: bool = False
+    names_database: bool = False
+
+
+def _load_weights(name: str) -> _Weights:
+    weights = _load_files(name)
+    if not (notes := _find(name, FINETUNE_FILE)):
+        return weights
+    tuning = FinetuneResult.read(Path(notes))
+    return replace(
+        weights,
+        pretrained=tuning.pretrained,
+        input_format=tuning.input_format,
+        names_database=tuning.names_database,
+    )
+
+
+def _load_files(name: str) -> _Weights:
+    # Without these files, transformers would make up a tokenizer that knows no words.
+    tokenizer = _find(name, "tokenizer.json", "spiece.model", "vocab.json") and name
+    if adapter_file := _find(name, "adapter_config.json"):
+        weights = _adapted(name, read_json(Path(adapter_file), dict[str, Any]))
+        return replace(weights, tokenizer=tokenizer or weights.tokenizer)
+    if not (config_file := _find(name, "config.json")):
+        raise CompressError(f"{name} has no config.json or adapter_config.json, so it is no model.")
+    config = read_json(Path(config_file), dict[str, Any])
+    if (kind := config.get("model_type")) != "t5":
+        raise CompressError(f"{name} is a {kind} model, not T5.")
+    if not tokenizer:
+        raise CompressError(f"{name} has no tokenizer. Save the model's tokenizer beside it.")
+    model, report = transformers.T5ForConditionalGeneration.from_pretrained(
+        name,
+        dtype=torch.float32,
+        output_loading_info=True,
+        key_mapping={f"^{prefixes.BACKBONE}": ""},
+    )
+    if report["missing_keys"]:
+        raise CompressError(f"{name} lacks weights, such as {min(report['missing_keys'])}.")
+    weights = _Weights(model.eval(), tokenizer, config.get("_name_or_path") or None)
+    if not {"wte.weight", prefixes.PLACED} & {*report["unexpected_keys"]}:
+        return weights
+    state = load_state_dict(_find(name, "model.safetensors", "pytorch_model.bin"))
+    if prefixes.PLACED in state:
+        return replace(weights, prefixed=partial(prefixes.from_stored, state=state))
+    prefixed = partial(prefixes.from_unifiedskg, state=state)
+    return replace(weights, prefixed=prefixed, input_format="unifiedskg")
+
+
+def _adapted(name: str, adapter: dict[str, Any]) -> _Weights:
+    if (kind := adapter.get("peft_type")) not in ("LORA", "PREFIX_TUNING"):
+        raise CompressError(f"{name} is a {kind} adapter. Only LoRA and prefix tuning load.")
+    from peft import PeftModel  # Slow to import, and only adapters need it.
+
+    pretrained = str(adapter.get("base_model_name_or_path"))
+    base = replace(_load_weights(pretrained), pretrained=pretrained, adapted=True)
+    tuned = PeftModel.from_pretrained(base.original, name, torch_device="cpu")
+    if kind == "LORA":
+        with warnings.catch_warnings():
+            # PEFT takes every T5's tables for tied, and is surprised by those that never were.
+            warnings.filterwarnings("ignore", "Input and output embeddings are no longer tied")
+            return replace(base, original=tuned.merge_and_unload())
+    entries = prefixes.peft_entries(tuned)
+    return replace(base, prefixed=partial(prefixes.from_peft, entries=entries))

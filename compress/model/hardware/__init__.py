@@ -1,0 +1,1 @@
+"""Where torch runs: the device, threads, and several processes."""

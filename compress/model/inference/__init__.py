@@ -1,0 +1,1 @@
+"""Decoding with a checkpoint in torch."""

@@ -1,0 +1,1 @@
+"""Calibrating the confidence of answers."""
