@@ -13,7 +13,7 @@ from compress.db.cells import CellIndex
 from compress.db.database import Database
 from compress.db.index_file import MAX_WORDS, Cell
 from compress.db.schema import Place, Schema
-from compress.db.words import STOP_WORDS, cell_key, words
+from compress.db.words import STOP_WORDS, cell_key, have_same_suffix, words
 from compress.records.cuts import Matching
 
 Matches = dict[Place, tuple[str, ...]]
@@ -69,7 +69,8 @@ class ValueIndex:
     def cells_like(self, text: str) -> list[Cell]:
         """Those that differ from it at most in case, accents and signs."""
         key = cell_key(text)
-        return self.cells.find([key]).get(key, []) if self.cells else []
+        found = self.cells.find([key]).get(key, []) if self.cells else []
+        return [cell for cell in found if have_same_suffix(cell.text, text)]
 
     def shown(self, question: str, matches: Sequence[CellMatch]) -> Matches:
         """Those that the model was trained to see: each column's longest."""

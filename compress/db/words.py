@@ -26,3 +26,9 @@ def words(text: str) -> list[str]:
 def cell_key(text: str) -> str:
     """The same for texts that differ only in case, accents and signs."""
     return " ".join(words(text))
+
+
+def have_same_suffix(one: str, other: str) -> bool:
+    """`C++` is not `C#`, nor `A+` `A-`, though their words are the same."""
+    suffixes = [text.strip().removeprefix(text.strip().rstrip("+#-")) for text in (one, other)]
+    return suffixes[0] == suffixes[1]

@@ -29,7 +29,8 @@ def postprocess(
     tokens = tokenize(sql, schema, vocabulary)
     edits, resolver = list[Edit](), None
     if sources:
-        resolver = LiteralResolver(sources, schema, vocabulary, [*conditions(sql, tokens, schema)])
+        found = list(conditions(sql, tokens, schema))
+        resolver = LiteralResolver(sources, schema, vocabulary, found, tokens)
         edits += resolver.edits()
     for token in tokens:
         if token.kind == TokenType.STRING:

@@ -24,6 +24,7 @@ INSERT INTO trip VALUES
 ('Lisbon', 'O''Brien', 'F', '00530', 1, 5.5, '2020-01-31', '2020-01-31 10:00:00', '01/31/2020', 1580464800),
 ('São Paulo', 'Márta', 'M', '1200', 9, 13.86, '2021-03-15', '2021-03-15 08:30:00', '03/15/2021', 1615797000),
 ('Łódź', '王伟', 'M', '7', 1500, 2.0, '2021-04-01', '2021-04-01 00:00:00', '04/01/2021', 1617235200),
+('Faro', 'C++', 'F', '9', 4, 2.0, NULL, NULL, NULL, NULL),
 ('Bergen ', 'Pavlova, Ltd.', 'F', '8', 4, 2.0, NULL, NULL, NULL, NULL)"""  # noqa: E501
 
 
@@ -61,6 +62,11 @@ def process(trips):
         ("by 王伟", "driver = 'WangWei'", "driver = '王伟'"),
         ("by Pavlova, Ltd.", "driver = 'Pavlova'", "driver = 'Pavlova, Ltd.'"),
         ("by Marty", "driver = 'Marty'", "driver = 'Marty'"),
+        ("by C#", "driver = 'C'", "driver = 'C#'"),
+        ("from 'Lisbon Nord'", "origin = 'Lisbn'", "origin = 'Lisbon Nord'"),
+        ("from Lisbon", "lower(origin) = 'lisbon'", None),
+        ("in March", "strftime('%m', day) = '03'", None),
+        ("of the top 100", "wins > 10 order by wins limit 100", None),
         ("by women", "sex = 'F'", "sex = 'F'"),
         ("from a place with Paulo in it", "origin like '%Paulo%'", "origin like '%Paulo%'"),
         ("from a place like Þórshöfn", "origin like '%Thórshöfn%'", "origin like '%Þórshöfn%'"),

@@ -9,7 +9,7 @@ from compress.data.tokens import Vocabulary
 from compress.data.values import CellMatch, is_trivial
 from compress.db.dialect import Edit, apply_edits
 from compress.db.index_file import Cell
-from compress.db.words import STOP_WORDS, words
+from compress.db.words import STOP_WORDS, have_same_suffix, words
 from compress.decoding.literals.dates import find_periods
 
 _QUOTED = re.compile(r"""(?<!\w)(?:"([^"]+)"|“([^”]+)”|['‘](.+?)['’])(?!\w)""")
@@ -67,11 +67,12 @@ class Mentions:
             Mention(*match.span(match.lastindex or 0), match[match.lastindex or 0], marked=True)
             for match in _QUOTED.finditer(question)
         ]
-        self.cells = [self._cell_mention(match) for match in matches]
+        candidates = [self._cell_mention(match) for match in _without_singulars(matches)]
+        self.cells = [mention for mention in candidates if mention.cells]
         self.named = [
             mention
             for mention in self.cells
-            if mention.marked and not any(_is_inside(mention, other) for other in self.cells)
+            if mention.marked and not any(_is_inside(mention, m) for m in self.cells + self.quoted)
         ]
         """The cells that an answer is expected to hold."""
         self.periods = [
@@ -182,6 +183,8 @@ class Mentions:
 
     def _cell_mention(self, match: CellMatch) -> Mention:
         text = self.question[match.start : match.end]
+        typed = text + self.question[match.end :].split(" ")[0].rstrip(_EDGE_SIGNS)
+        cells = [cell for cell in match.cells if have_same_suffix(cell.text, typed)]
         in_quotes = any(words(quoted.text) == words(text) for quoted in self.quoted)
         rare_words = [word for word in words(text) if not self._is_ordinary(word)]
         capitals = self._stands_out(match.start, text)
@@ -189,7 +192,7 @@ class Mentions:
             marked = in_quotes or (capitals and " " in match.key)
         else:
             marked = in_quotes or capitals or len(match.key) > 3
-        return Mention(match.start, match.end, text, self._as_typed(match.cells), marked)
+        return Mention(match.start, match.end, text, self._as_typed(cells), marked)
 
     def _as_typed(self, cells: Sequence[Cell]) -> tuple[Cell, ...]:
         """Of each column's cells with the same words, the closest to the question's spelling."""
@@ -216,4 +219,11 @@ class Mentions:
 
 
 def _is_inside(mention: Mention, other: Mention) -> bool:
-    return other.marked and other.contains(mention) and len(other.text) > len(mention.text)
+    longer = len(words(other.text)) > len(words(mention.text))
+    return other.marked and other.contains(mention) and longer
+
+
+def _without_singulars(matches: Sequence[CellMatch]) -> list[CellMatch]:
+    """A question's "Adams" means the cell 'Adam' only where there is no cell 'Adams'."""
+    found = {(match.start, match.key) for match in matches}
+    return [match for match in matches if (match.start, f"{match.key}s") not in found]

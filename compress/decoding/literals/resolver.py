@@ -16,6 +16,7 @@ from compress.decoding.literals.conditions import Condition, Operand
 from compress.decoding.literals.date_conditions import DateResolver
 from compress.decoding.literals.mentions import Mentions
 from compress.decoding.literals.strings import StringMatcher
+from compress.decoding.sql_tokens import Token
 
 _PLAIN_NUMBER = re.compile(r"-?(?:\d+\.?\d*|\.\d+)(?:e\d+)?")
 _SCALE = re.compile(r"hundred|thousand|illion|percent|%|\d ?[km]\b|'?\ds\b|half|dozen", re.I)
@@ -41,12 +42,13 @@ class LiteralResolver:
         schema: Schema,
         vocabulary: Vocabulary,
         conditions: Sequence[Condition],
+        tokens: Sequence[Token],
     ) -> None:
         self._sources, self._mentions, self._schema = sources, sources.mentions, schema
         self._conditions = conditions
         written = [operand.text for condition in conditions for operand in condition.operands]
         self._strings = StringMatcher(sources.mentions, sources.index, vocabulary, written)
-        self._written_numbers = {n for text in written for n in _PLAIN_NUMBER.findall(text)}
+        self._written_numbers = {n for token in tokens for n in _PLAIN_NUMBER.findall(token.text)}
         self._dates = DateResolver(sources.mentions, sources.profiles, schema, written)
         self._warnings: list[str] = []
         self.absent = 0
@@ -82,7 +84,10 @@ class LiteralResolver:
         numeric = bool(samples) and not any(isinstance(value, str) for value in samples)
         if numeric and _PLAIN_NUMBER.fullmatch(operand.text) and condition.operator.kind != T.LIKE:
             return self._bare(operand, condition)
-        if condition.operator.kind == T.LIKE:
+        typed = operand.text.strip("%").lower() in self._mentions.question.lower()
+        if condition.name.kind == T.R_PAREN and (typed or not any(map(str.isalpha, operand.text))):
+            value = operand.text  # A function's result, such as `lower(city)`, is no cell.
+        elif condition.operator.kind == T.LIKE:
             value = self._strings.pattern(operand.text, columns, samples)
         else:
             value = self._strings.value(operand.text, columns, samples)
@@ -129,11 +134,8 @@ class LiteralResolver:
         written = {abs(float(number)) for number in self._written_numbers}
         unused = [number for number in asked if float(number) not in written]
         best = max(unused, key=lambda number: ratio(number, digits), default="")
-        if (
-            ratio(best, digits) < 50
-            or len(best) < 2
-            or (len(best) == len(digits) and "." not in best)
-        ):
+        resembles = ratio(best, digits) >= 50 and min(len(best), len(digits)) > 1
+        if not resembles or (len(best) == len(digits) and "." not in best):
             return text
         self._written_numbers.add(best)
         return text.replace(digits, best)
