@@ -19,6 +19,7 @@ from compress.decoding.kv_tree import OpenKVTree
 from compress.decoding.literals.hold import StringHold
 from compress.decoding.literals.mentions import Mentions
 from compress.decoding.literals.resolver import LiteralSources
+from compress.decoding.literals.respelling import respell
 from compress.decoding.prepared import DatabaseCache, PreparedDatabase
 from compress.decoding.search import Candidate, Job, best_candidate
 from compress.decoding.speculative.drafter import Drafter
@@ -158,7 +159,7 @@ class Pipeline:
         if settings.literals:
             sources = LiteralSources(mentions, index, database.profiles)
             hold = StringHold(mentions, index, database.schema, vocabulary)
-            question = mentions.for_model()
+            question = respell(mentions, database.name_words, vocabulary)
             values = {c: tuple(map(vocabulary.spellable, shown)) for c, shown in values.items()}
         whole = database.serialiser.prompt(question, values)
         links = self._linker.links(database.linker_features, whole)

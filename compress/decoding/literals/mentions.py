@@ -1,4 +1,4 @@
-"""The values that a question names, and the question as the model can best copy from it."""
+"""The values that a question names."""
 
 import re
 from collections.abc import Iterator, Sequence, Set
@@ -7,7 +7,6 @@ from functools import cached_property
 
 from compress.data.tokens import Vocabulary
 from compress.data.values import CellMatch, is_trivial
-from compress.db.dialect import Edit, apply_edits
 from compress.db.index_file import Cell
 from compress.db.words import STOP_WORDS, have_same_suffix, words
 from compress.decoding.literals.dates import find_periods
@@ -15,20 +14,9 @@ from compress.decoding.literals.dates import find_periods
 _QUOTED = re.compile(r"""(?<!\w)(?:"([^"]+)"|“([^”]+)”|['‘](.+?)['’])(?!\w)""")
 _CHUNK = re.compile(r"\S+")
 _EDGE_SIGNS = "?!.,;:'\"“”‘’()"
-_NUMBER = re.compile(r"(?<![\w.])\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d+(?:\.\d+)?")
-_NUMBER_WORDS = ("zero one two three four five six seven eight nine ten eleven twelve").split()
-_SIGNS = {
-    "<=": "at most",
-    "≤": "at most",
-    ">=": "at least",
-    "≥": "at least",
-    "<>": "not equal to",
-    "!=": "not equal to",
-    "≠": "not equal to",
-    "<": "less than",
-    ">": "greater than",
-}
-_SIGN = re.compile(rf" ?({'|'.join(_SIGNS)}) ?(?=[-$€£]?\.?\d)")
+NUMBER = re.compile(r"(?<![\w.])\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d+(?:\.\d+)?")
+_NUMBER_WORDS = "zero one two three four five six seven eight nine ten eleven twelve".split()
+_COMPARISON = re.compile(r"[<>≤≥≠]=? ?[-$€£]?\.?\d")
 _WITHIN_A_NAME = re.compile(
     r" (?:(?:&|of|of the|i|y|d[aeiou]s?|del|de la|l[ae]|v[ao]n|der|am|upon) )?"
 )
@@ -110,7 +98,7 @@ class Mentions:
         dates = [period for period in self.periods if not period.is_year]
         found = [
             match[0].replace(",", "")
-            for match in _NUMBER.finditer(self.question)
+            for match in NUMBER.finditer(self.question)
             if not any(period.start <= match.start() < period.end for period in dates)
         ]
         spelled = [word for word in words(self.question) if word in _NUMBER_WORDS]
@@ -125,35 +113,6 @@ class Mentions:
             for number, first in enumerate(chunks)
             for last in chunks[number : number + _MAX_SPAN_WORDS]
         ]
-
-    def for_model(self) -> str:
-        """The question with its signs in words, its numbers plain, its dates in ISO form, and
-        stand-ins for the characters that the model lacks. It drops whatever it cannot read."""
-        question, values = self.question, (*self.named, *self.quoted)
-        edits: list[Edit] = [(*m.span(), f" {_SIGNS[m[1]]} ") for m in _SIGN.finditer(question)]
-        edits += [
-            (*m.span(), m[0].replace(",", "")) for m in _NUMBER.finditer(question) if "," in m[0]
-        ]
-        edits = [e for e in edits if not any(m.start <= e[0] < m.end for m in values)]
-        for period in self.periods:
-            if not period.is_year and not any(m.start == period.start for m in self.named):
-                edits.append((period.start, period.end, period.spelling))
-        for mention in self.quoted:
-            if question[mention.end] in "”’":
-                edits += [
-                    (mention.start - 1, mention.start, '"'),
-                    (mention.end, mention.end + 1, '"'),
-                ]
-        return _CHUNK.sub(self._readable_chunk, apply_edits(question, edits))
-
-    def _readable_chunk(self, chunk: re.Match[str]) -> str:
-        """A word of a table's or a column's name stays as the schema shows it."""
-        readable = self._vocabulary.spellable(chunk[0])
-        if readable != chunk[0] and any(
-            not w.isascii() and w in self._schema_words for w in words(chunk[0])
-        ):
-            return chunk[0]
-        return readable
 
     @cached_property
     def _chunks(self) -> list[Mention]:
@@ -208,7 +167,7 @@ class Mentions:
     def _stands_out(self, start: int, text: str) -> bool:
         begins_sentence = self.question[:start].rstrip()[-1:] in ("", ".", "?", "!")
         letters = text[1:] if begins_sentence else text
-        unknown = self._vocabulary.spellable(text) != text and not _SIGN.search(f"{text}0")
+        unknown = self._vocabulary.spellable(text) != text and not _COMPARISON.search(f"{text}0")
         return letters != letters.lower() or unknown
 
     def _is_ordinary(self, text: str) -> bool:
