@@ -15,7 +15,7 @@ class Answer:
     valid: bool
     """SQLite compiles it against the database's schema."""
     repaired: bool
-    """It is not what the model first wrote, which was invalid."""
+    """It is not what the model first wrote, which was invalid or left out a named cell."""
     warnings: tuple[str, ...] = ()
 
 

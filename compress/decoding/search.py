@@ -54,6 +54,11 @@ class Candidate:
         self.error = "it is incomplete" if self.cut_off else database.compiler.error(self.sql)
 
     @cached_property
+    def missing_cells(self) -> list[str]:
+        """Those that the question names and the answer lacks."""
+        return self._job.mentions.cells_missing_from(self.sql) if self._job.sources else []
+
+    @cached_property
     def features(self) -> Features | None:
         if self.error:
             return None
@@ -75,8 +80,8 @@ class Candidate:
             yield f"The SQL is not valid: {self.error}."
         if self._processed.literals:
             yield from self._processed.literals.warnings
-            for cell in self._job.mentions.cells_missing_from(self.sql):
-                yield f"The SQL does not use {cell!r}, which is a value in the database."
+        for cell in self.missing_cells:
+            yield f"The SQL does not use {cell!r}, which is a value in the database."
 
 
 def best_candidate(
@@ -99,11 +104,12 @@ def best_candidate(
                 [],
             )
         chosen = first
-        if decoding.constrained and first.error:
+        if decoding.constrained and (first.error or first.missing_cells):
             rivals = (candidate(ids, True) for ids in _alternatives(job, branches(), first, others))
             valid = next((rival for rival in rivals if not rival.error), None)
+            bar = max(min_repair_confidence, confidence(first.features, DEFAULT_WEIGHTS))
             # By the built-in weights, so that calibrating a bundle never changes its SQL.
-            if valid and confidence(valid.features, DEFAULT_WEIGHTS) >= min_repair_confidence:
+            if valid and confidence(valid.features, DEFAULT_WEIGHTS) >= bar:
                 chosen = valid
         _ = chosen.features  # It may need the decoder, which is about to close.
         return chosen
@@ -124,7 +130,13 @@ def _alternatives(
 ) -> Iterator[TokenPath]:
     yield from beams
     greedy, database = job.greedy, job.database
-    guard = Guard(database.compiler.error, database.schema, greedy.vocabulary, failed.ids)
+
+    def fault(sql: str) -> str | None:
+        """A valid answer is only searched on from for the cells that it lacks."""
+        lacks_cells = not failed.error and job.mentions.cells_missing_from(sql)
+        return database.compiler.error(sql) or ("a named cell is missing" if lacks_cells else None)
+
+    guard = Guard(fault, database.schema, greedy.vocabulary, failed.ids)
     repair = Repair(
         branches, guard, greedy.vocabulary, failed.ids, greedy.limit, greedy.drafter, greedy.hold
     )

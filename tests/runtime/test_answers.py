@@ -10,7 +10,7 @@ from contextlib import closing
 
 import pytest
 
-from compress import CompressError, Translator
+from compress import DEMO_DATA, CompressError, Translator
 from compress.data.dataset import load_split
 from compress.training.draft_model import learn
 from tests import tiny
@@ -180,3 +180,11 @@ def test_views_give_way_to_tables_in_a_long_schema(translator, tmp_path):
     answer = translator.answer("What is the average age of dogs?", path)
     assert answer.sql == "select avg(age) from dog"
     assert "40 tables and views" in answer.warnings[0]
+
+
+def test_a_named_cell_that_the_model_leaves_out_is_searched_for(bundle, translator):
+    question, database = "How many Voltmere inverters are online?", DEMO_DATA / "solar_farm.sqlite"
+    greedy = Translator(bundle).answer(question, database)
+    answer = translator.answer(question, database)
+    assert "'Voltmere'" in answer.sql and "'online'" in answer.sql
+    assert answer.repaired == any("does not use" in warning for warning in greedy.warnings)

@@ -9,6 +9,7 @@ import numpy as np
 from compress.data.tokens import Vocabulary
 from compress.data.values import ValueIndex
 from compress.db.schema import Schema
+from compress.db.words import cell_key
 from compress.decoding.literals.mentions import Mentions
 
 _MAX_FREE_CHARACTERS = 60
@@ -28,6 +29,8 @@ class StringHold:
     ) -> None:
         self._index, self._vocabulary = index, vocabulary
         self.spellings = [spelling_in_string(text, vocabulary) for text in mentions.strings]
+        self._fragments = {cell_key(m.text) for m in mentions.cells if m not in mentions.named}
+        """Cells that the question has only as part of a longer value, or as plain words."""
         self._by_column: dict[str, set[str]] = defaultdict(set)
         for mention in mentions.named:
             for cell in mention.cells:
@@ -55,7 +58,8 @@ class StringHold:
             return closing[0] if lost or wanted == vocabulary.end else wanted
         added, closes, _ = vocabulary.text_of(wanted).partition(quote)
         may_leave = not self._owed(before) and (closes or added[-1:].isalnum())
-        if may_leave and self._index.cells_like(text + added):
+        is_fragment = cell_key(text + added) in self._fragments
+        if may_leave and not is_fragment and self._index.cells_like(text + added):
             return wanted
         allowed = [token for rest in rests for token in vocabulary.tokens_beginning(rest)]
         if "" in rests or not allowed:

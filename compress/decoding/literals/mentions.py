@@ -60,7 +60,8 @@ class Mentions:
         self.named = [
             mention
             for mention in self.cells
-            if mention.marked and not any(_is_inside(mention, m) for m in self.cells + self.quoted)
+            if mention.marked
+            and not any(self._is_part(mention, m) for m in self.cells + self.quoted)
         ]
         """The cells that an answer is expected to hold."""
         self.periods = [
@@ -86,8 +87,10 @@ class Mentions:
 
     def cells_missing_from(self, sql: str) -> list[str]:
         """The named cells of which the SQL's strings have no word."""
-        written = set(words(" ".join(sql.split("'")[1::2])))
-        return [m.text for m in self.named if written.isdisjoint(words(m.cells[0].text))]
+        strings = " ".join(sql.split("'")[1::2])
+        written = set(words(self._vocabulary.spellable(strings))) if self.named else set()
+        spellings = {m.text: self._vocabulary.spellable(m.cells[0].text) for m in self.named}
+        return [text for text, cell in spellings.items() if written.isdisjoint(words(cell))]
 
     def numbers_missing_from(self, sql: str) -> list[str]:
         return [number for number in self.numbers if number not in sql]
@@ -150,8 +153,19 @@ class Mentions:
         if is_trivial(match.key) or not rare_words:
             marked = in_quotes or (capitals and " " in match.key)
         else:
-            marked = in_quotes or capitals or len(match.key) > 3
+            marked = in_quotes or capitals or len(match.key) > 2
         return Mention(match.start, match.end, text, self._as_typed(cells), marked)
+
+    def _is_part(self, mention: Mention, other: Mention) -> bool:
+        """Of a longer value. "Sonoma" in "Sonoma County" is none where `county` is a name."""
+        if not other.marked or not other.contains(mention):
+            return False
+        before, after = (
+            self.question[other.start : mention.start],
+            self.question[mention.end : other.end],
+        )
+        rest = words(f"{before} {after}")
+        return bool(rest) and not (other.cells and self._schema_words >= set(rest))
 
     def _as_typed(self, cells: Sequence[Cell]) -> tuple[Cell, ...]:
         """Of each column's cells with the same words, the closest to the question's spelling."""
@@ -175,11 +189,6 @@ class Mentions:
             word in STOP_WORDS or word == "i" or word.removesuffix("s") in self._schema_words
             for word in words(text)
         )
-
-
-def _is_inside(mention: Mention, other: Mention) -> bool:
-    longer = len(words(other.text)) > len(words(mention.text))
-    return other.marked and other.contains(mention) and longer
 
 
 def _without_singulars(matches: Sequence[CellMatch]) -> list[CellMatch]:
