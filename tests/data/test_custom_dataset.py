@@ -73,13 +73,13 @@ CELLS = st.text(VISIBLE | st.sampled_from(' \t\n",;'), min_size=1).map(str.strip
 @settings(max_examples=40)
 @given(st.lists(st.tuples(CELLS, CELLS), min_size=1, max_size=4), st.sampled_from(",;\t"))
 def test_any_cells_come_back_as_written(tmp_path_factory, rows, delimiter):
-    folder = folder_with(tmp_path_factory.mktemp("own"), table(rows, delimiter=delimiter))
+    folder = folder_with(tmp_path_factory.mktemp("custom"), table(rows, delimiter=delimiter))
     assert pairs(folder) == rows
 
 
 def test_splits_are_made_by_gold_query_whatever_the_order(tmp_path):
     twice = [*ROWS, *((f"Again: {question}", query) for question, query in ROWS)]
-    train, dev = (pairs(folder_with(tmp_path, table(twice)), own) for own in ("train", "dev"))
+    train, dev = (pairs(folder_with(tmp_path, table(twice)), split) for split in ("train", "dev"))
     assert (len(train), len(dev)) == (30, 20)
     assert not {query for _, query in train} & {query for _, query in dev}
     assert pairs(folder_with(tmp_path, table(twice[::-1])), "dev") == dev[::-1]
@@ -111,12 +111,12 @@ def test_a_bad_row_is_named_by_its_line(tmp_path, text, message):
 def test_wikisql_queries_run_without_regard_to_case(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     rows = [["O'Neil", "1,200", "A"], ["Lee", 900, "b"]]
-    tables = {"id": "1-1", "header": ["Player Name", "PruneConfig", "PruneConfig"], "rows": rows}
+    tables = {"id": "1-1", "header": ["Player Name", "Order", "Order"], "rows": rows}
     queries = [
         {"sel": 1, "agg": 0, "conds": [[0, 0, "o'neil"]]},
         {"sel": 2, "agg": 3, "conds": [[1, 1, "1,000"], [2, 0, "a"]]},
     ]
-    questions = [json.dumps({"question": "Q", "table_id": "1-1", "sql": own}) for own in queries]
+    questions = [json.dumps({"question": "Q", "table_id": "1-1", "sql": sql}) for sql in queries]
     (tmp_path / "dev.tables.jsonl").write_text(
         json.dumps(tables | {"types": ["text", "real", "text"]})
     )
