@@ -1,1 +1,1 @@
-"""Data sets, schemas, serialisation with token spans, and the value index."""
+"""Data sets, the model's input and target with their token spans, and the value index."""

@@ -15,5 +15,5 @@ class Example:
 
     @property
     def group(self) -> str:
-        """Paraphrases of one gold query are one observation, not several."""
+        """A key shared by paraphrases of one gold query, which count as one observation."""
         return f"{self.schema.db_id} {' '.join(self.query.lower().split())}"

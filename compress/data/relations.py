@@ -15,106 +15,133 @@ from compress.db.schema import ColumnName
 from compress.db.words import STOP_WORDS, words
 
 Match = Literal["exact", "partial", "none"]
-_FARTHEST = 2
+_WORST_TO_BEST: tuple[Match, ...] = ("none", "partial", "exact")
+_MAX_DISTANCE = 2
+"""Distances between question words are clipped to this."""
+_MAX_NAME_WORDS = 5
+"""The longest run of question words that is compared with a name."""
 
 
 class Item(NamedTuple):
+    """A question word (q), a column (c) or a table (t), with its tokens' positions."""
+
     kind: Literal["q", "c", "t"]
     span: Sequence[int]
     word: int = -1
-    name: ColumnName = ("", "")
+    """For a question word, its position among the words."""
+    table: str = ""
+    column: str = ""
+
+    @property
+    def name(self) -> ColumnName:
+        return self.table, self.column
 
 
 def text_match(name: str, question: str) -> Match:
-    """Exact where the question spells the whole name, and partial where it has one of its words."""
-    asked = _stems(question)
-    return max(
-        (_match(name, asked, place) for place in range(len(asked))),
-        key=["none", "partial", "exact"].index,
-        default="none",
-    )
+    """How well the question mentions a name: exact for all of it, partial for one of its words."""
+    stems = _stems(question)
+    matches = (_match_at(name, stems, position) for position in range(len(stems)))
+    return max(matches, key=_WORST_TO_BEST.index, default="none")
 
 
 def pairs(prompt: Prompt, vocabulary: Vocabulary) -> dict[str, list[tuple[Item, Item]]]:
-    """Every ordered pair of items, by its relation."""
-    written = list(re.finditer(r"[^\W_]+", prompt.question))
-    offsets = vocabulary.encode_with_offsets(prompt.question)[1]
-    items = [
-        Item(
-            "q",
-            [n for n, (a, b) in enumerate(offsets) if a < word.end() and b > word.start()],
-            place,
-        )
-        for place, word in enumerate(written)
-    ]
-    items += [
-        Item(
-            "t" if n.column is None else "c",
-            n.span,
-            name=(n.table.lower(), (n.column or "").lower()),
-        )
-        for n in nodes(prompt, vocabulary)
-    ]
-    relations, found = _Relations(prompt, [word[0] for word in written]), defaultdict(list)
+    """Groups every ordered pair of the prompt's items by relation, such as "qc_default"."""
+    question_words = list(re.finditer(r"[^\W_]+", prompt.question))
+    _, offsets = vocabulary.encode_with_offsets(prompt.question)
+    items = []
+    for position, word in enumerate(question_words):
+        span = [
+            token
+            for token, (start, end) in enumerate(offsets)
+            if start < word.end() and end > word.start()
+        ]
+        items.append(Item("q", span, word=position))
+    for node in nodes(prompt, vocabulary):
+        if node.column is None:
+            items.append(Item("t", node.span, table=node.table.lower()))
+        else:
+            items.append(Item("c", node.span, table=node.table.lower(), column=node.column.lower()))
+
+    relations = _Relations(prompt, [word[0] for word in question_words])
+    by_relation = defaultdict(list)
     for first, second in product([item for item in items if item.span], repeat=2):
-        found[first.kind + second.kind + relations.of(first, second)].append((first, second))
-    return found
+        relation = first.kind + second.kind + relations.between(first, second)
+        by_relation[relation].append((first, second))
+    return by_relation
 
 
 class _Relations:
-    def __init__(self, prompt: Prompt, written: list[str]) -> None:
-        schema, self._written = prompt.schema, written
-        self._asked = ["".join(_stems(word)) for word in written]
-        self._keys = {(_lower(own), _lower(other)) for own, other in schema.foreign_keys}
-        self._joins = {(own[0], other[0]) for own, other in self._keys}
-        self._primary = set(map(_lower, schema.primary_keys))
+    """Names the relation between two items of one prompt, as RAT-SQL does."""
+
+    def __init__(self, prompt: Prompt, question_words: list[str]) -> None:
+        schema = prompt.schema
+        self._words = question_words
+        self._stems = ["".join(_stems(word)) for word in question_words]
+        self._foreign_keys = {
+            (_lower(child), _lower(parent)) for child, parent in schema.foreign_keys
+        }
+        self._linked_tables = {(child, parent) for (child, _), (parent, _) in self._foreign_keys}
+        self._primary_keys = set(map(_lower, schema.primary_keys))
         self._types = {_lower(name): kind for name, kind in schema.types}
-        self._cells = {
-            _lower((schema.name(t, -1), schema.name(t, c))): _stems(" ".join(cells))
-            for (t, c), cells in prompt.values.items()
+        self._cell_stems = {
+            _lower((schema.name(table, -1), schema.name(table, column))): _stems(" ".join(cells))
+            for (table, column), cells in prompt.values.items()
         }
 
-    def of(self, first: Item, second: Item) -> str:
-        kinds = first.kind + second.kind
-        if kinds == "qq":
-            return f"_dist({max(-_FARTHEST, min(second.word - first.word, _FARTHEST))})"
-        if "q" in kinds:
-            return self._linked(*sorted((first, second), key=lambda item: item.kind != "q"))
+    def between(self, first: Item, second: Item) -> str:
+        """The relation's name, without the two letters for the items' kinds."""
+        if first.kind == second.kind == "q":
+            distance = max(-_MAX_DISTANCE, min(second.word - first.word, _MAX_DISTANCE))
+            return f"_dist({distance})"
+        if first.kind == "q":
+            return self._schema_link(word=first, node=second)
+        if second.kind == "q":
+            return self._schema_link(word=second, node=first)
         if first == second:
             return "_dist(0)"
-        same_table = first.name[0] == second.name[0]
-        if kinds in ("ct", "tc"):
+        same_table = first.table == second.table
+        if first.kind != second.kind:
             column = first if first.kind == "c" else second
-            own = "_primary_key" if column.name in self._primary else "_table_match"
-            return own if same_table else "_default"
-        known = self._keys if kinds == "cc" else self._joins
-        ends = (first.name, second.name) if kinds == "cc" else (first.name[0], second.name[0])
-        if ends in known or ends[::-1] in known:
-            return "_foreign_key_forward" if ends in known else "_foreign_key_backward"
+            if same_table and column.name in self._primary_keys:
+                return "_primary_key"
+        elif self._refers_to(first, second):
+            return "_foreign_key_forward"
+        elif self._refers_to(second, first):
+            return "_foreign_key_backward"
         return "_table_match" if same_table else "_default"
 
-    def _linked(self, word: Item, node: Item) -> str:
-        match = _match(node.name[1] or node.name[0], self._asked, word.word)
+    def _refers_to(self, child: Item, parent: Item) -> bool:
+        """Whether a foreign key leads from one column to another, or one table to another."""
+        if child.kind == "c":
+            return (child.name, parent.name) in self._foreign_keys
+        return (child.table, parent.table) in self._linked_tables
+
+    def _schema_link(self, word: Item, node: Item) -> str:
+        """How a question word points to a table or column: by name, by type or by a cell."""
+        match = _match_at(node.column or node.table, self._stems, word.word)
         if match != "none":
+            # CEM, CPM, TEM or TPM: column or table, exact or partial, match.
             return f"{node.kind}{match[0]}M".upper()
-        if self._written[word.word].isdigit() and self._types.get(node.name) in ("number", "time"):
+        if self._words[word.word].isdigit() and self._types.get(node.name) in ("number", "time"):
             return self._types[node.name].upper()
-        stem = self._asked[word.word]
-        matches = stem in self._cells.get(node.name, ()) and stem not in STOP_WORDS
-        return "CELLMATCH" if matches else "_default"
+        stem = self._stems[word.word]
+        in_cell = stem in self._cell_stems.get(node.name, ()) and stem not in STOP_WORDS
+        return "CELLMATCH" if in_cell else "_default"
 
 
-def _match(name: str, asked: list[str], place: int) -> Match:
-    """Of the question's word at `place`. A name may run its words together."""
-    parts = _stems(name)
-    for start in range(max(place - 4, 0), place + 1):
-        for end in range(place + 1, start + 6):
-            if "".join(asked[start:end]) == "".join(parts):
+def _match_at(name: str, question_stems: list[str], position: int) -> Match:
+    """How the question's word at `position` matches a name, which may run its words together."""
+    name_stems = _stems(name)
+    for start in range(max(position + 1 - _MAX_NAME_WORDS, 0), position + 1):
+        for end in range(position + 1, start + _MAX_NAME_WORDS + 1):
+            if "".join(question_stems[start:end]) == "".join(name_stems):
                 return "exact"
-    return "partial" if asked[place] in parts and asked[place] not in STOP_WORDS else "none"
+    stem = question_stems[position]
+    return "partial" if stem in name_stems and stem not in STOP_WORDS else "none"
 
 
 def _stems(text: str) -> list[str]:
+    """Splits at spaces, underscores and camel case, and makes plurals singular."""
     split = words(re.sub(r"_|(?<=[a-z])(?=[A-Z])", " ", text))
     return [
         re.sub("ies$", "y", word).removesuffix("s") if len(word) > 3 else word for word in split
@@ -122,4 +149,5 @@ def _stems(text: str) -> list[str]:
 
 
 def _lower(name: ColumnName) -> ColumnName:
-    return name[0].lower(), name[1].lower()
+    table, column = name
+    return table.lower(), column.lower()

@@ -22,7 +22,9 @@ _LEADS = {"picard": "", "unifiedskg": " ; structured knowledge:"}
 """What stands between the question and the schema."""
 
 Shown = Mapping[int, Sequence[int]]
-"""Some of a schema's tables, each with some of its columns."""
+"""The part of a schema that filtering keeps: column positions by table position."""
+_NodeName = tuple[str, str | None]
+"""A table, and one of its columns or None."""
 
 
 @dataclass(frozen=True)
@@ -40,64 +42,71 @@ class Node:
 
 @dataclass(frozen=True)
 class Prompt:
+    """One question with its schema, as the encoder reads them."""
+
     question: str
     schema: Schema
     ids: list[int]
     text_length: int
-    """The first `text_length` tokens are the section T. The rest, through `</s>`, are S."""
+    """The first `text_length` tokens are the question, section T. The rest, through `</s>`, are the
+    schema, section S."""
     values: Matches
+    """The cell values that the question mentions, which are shown beside their columns."""
     focused: bool = False
-    """Its schema was narrowed for this question."""
+    """Whether schema filtering narrowed its schema for this question."""
     lead: str = ""
+    """The input format's text between the question and the schema."""
     node: tuple[int, ...] = ()
-    """In a study, the places of the self-node's tokens."""
+    """In a study, the positions of the self-node's tokens."""
 
     @property
     def text(self) -> str:
-        return self.question + "".join(
-            text for text, _ in _pieces(self.lead, self.schema, self.values)
-        )
+        pieces = _pieces(self.lead, self.schema, self.values)
+        return self.question + "".join(text for text, _ in pieces)
 
 
-def _pieces(
-    lead: str, schema: Schema, values: Matches
-) -> Iterator[tuple[str, tuple[str, str | None] | None]]:
+def _pieces(lead: str, schema: Schema, values: Matches) -> Iterator[tuple[str, _NodeName | None]]:
+    """The text after the question, in pieces, each with the node that it spells, if any."""
     yield f"{lead} | {schema.db_id}", None
-    for t, table in enumerate(schema.tables):
+    for table_index, table in enumerate(schema.tables):
         yield " |", None
         yield f" {table.name.lower()}", (table.name, None)
-        for c, column in enumerate(table.columns):
-            yield " ," if c else " :", None
+        for column_index, column in enumerate(table.columns):
+            yield " ," if column_index else " :", None
             yield f" {column.lower()}", (table.name, column)
-            if (t, c) in values:
-                yield f" ( {' , '.join(values[t, c])} )", None
+            if (table_index, column_index) in values:
+                yield f" ( {' , '.join(values[table_index, column_index])} )", None
 
 
 def nodes(prompt: Prompt, vocabulary: Vocabulary) -> list[Node]:
-    found, start = [], prompt.text_length
+    """Every table and column of the prompt, in order, with the positions of its tokens."""
+    schema_nodes, start = [], prompt.text_length
     for text, name in _pieces(prompt.lead, prompt.schema, prompt.values):
         end = start + len(vocabulary.encode(text))
         if name:
-            found.append(Node(*name, range(start, end)))
+            table, column = name
+            schema_nodes.append(Node(table, column, range(start, end)))
         start = end
-    return found
+    return schema_nodes
 
 
 def narrowed(schema: Schema, values: Matches, shown: Shown) -> tuple[Schema, Matches]:
-    tables = tuple(
-        Table(schema.tables[t].name, tuple([schema.tables[t].columns[c] for c in columns]))
-        for t, columns in shown.items()
-    )
-    places = {table: place for place, table in enumerate(shown)}
-    kept = {
-        (places[t], shown[t].index(c)): own
-        for (t, c), own in values.items()
-        if c in shown.get(t, ())
+    """The schema with only the shown tables and columns, and its values renumbered to match."""
+    tables = []
+    for table_index, column_indices in shown.items():
+        table = schema.tables[table_index]
+        tables.append(Table(table.name, tuple([table.columns[index] for index in column_indices])))
+    new_table_index = {old: new for new, old in enumerate(shown)}
+    kept_values = {
+        (new_table_index[table_index], shown[table_index].index(column_index)): cells
+        for (table_index, column_index), cells in values.items()
+        if column_index in shown.get(table_index, ())
     }
-    return Schema(schema.db_id, tables, views=schema.views), kept
+    return Schema(schema.db_id, tuple(tables), views=schema.views), kept_values
 
 
 def checked_question(question: object) -> str:
+    """Strips the question, and refuses one that is not text, is empty or is too long."""
     if not isinstance(question, str):
         raise CompressError(f"A question must be text, not {type(question).__name__}.")
     question = question.strip()
@@ -116,7 +125,7 @@ def checked_question(question: object) -> str:
 
 
 class Serialiser:
-    """Prompts for one database. Its schema is tokenised once, piece by piece."""
+    """Builds prompts for one database. Its schema is tokenised once, piece by piece."""
 
     def __init__(
         self,
@@ -126,74 +135,87 @@ class Serialiser:
         matching: Matching = "exact",
         most: int = MAX_TOKENS,
     ) -> None:
-        """`most` may be more than the model can read, if each prompt is then narrowed."""
-        self.schema, self._most = schema, most
+        """`most` limits a prompt's tokens. It may exceed `MAX_TOKENS` if each is then narrowed."""
+        self.schema, self._max_tokens = schema, most
         self._vocabulary, self._lead = vocabulary, _LEADS[vocabulary.input_format]
         # T5 tokenises word by word, so pieces cut at spaces join up to the whole text's tokens.
-        self._tokens = {
+        self._piece_ids = {
             text: vocabulary.encode(text) for text, _ in _pieces(self._lead, schema, {})
         }
-        self._plain = self._encode(schema, {})
-        self._check_length(len(self._plain), most)
-        if most > MAX_TOKENS:  # No narrowing splits a table, and the scan can take minutes.
+        self._schema_ids = self._encode(schema, {})
+        self._check_length(len(self._schema_ids), most)
+        if most > MAX_TOKENS:
+            # No narrowing splits a table, so fail before the scan for values, which can be long.
             widest = max(schema.tables, key=lambda table: len(table.columns))
             self._check_length(len(self._encode(Schema(schema.db_id, (widest,)), {})), MAX_TOKENS)
         self.index = ValueIndex(schema, database, matching)
 
     def prompt(self, question: str, values: Matches | None = None) -> Prompt:
-        """`values` stand in for those that the database would match."""
+        """Builds a question's prompt. `values`, if given, replace the database's matches."""
         if values is None:
-            values = self.index.match(question := checked_question(question))
+            question = checked_question(question)
+            values = self.index.match(question)
         question = question.strip()
-        text = self._vocabulary.encode(question)
-        if not text:
+        question_ids = self._vocabulary.encode(question)
+        if not question_ids:
             raise CompressError("The question is empty.")
-        ids = text + (self._encode(self.schema, values) if values else self._plain)
-        self._check_length(len(ids), self._most)
-        return Prompt(question, self.schema, ids, len(text), values, lead=self._lead)
+        ids = question_ids + (self._encode(self.schema, values) if values else self._schema_ids)
+        self._check_length(len(ids), self._max_tokens)
+        return Prompt(question, self.schema, ids, len(question_ids), values, lead=self._lead)
 
     def narrow(self, prompt: Prompt, shown: Shown) -> Prompt:
+        """The prompt with only the shown tables and columns."""
         schema, values = narrowed(prompt.schema, prompt.values, shown)
         ids = prompt.ids[: prompt.text_length] + self._encode(schema, values)
         return replace(prompt, schema=schema, ids=ids, values=values, focused=True)
 
     def fit(self, prompt: Prompt, shown: Shown, ranking: Sequence[int], room: int) -> Prompt:
-        """Narrowed, and then without the tables that rank last, until it fits or one is left."""
-        narrow = self.narrow(prompt, shown)
-        if len(narrow.ids) > room:
-            order = [table for table in ranking if table in shown]
+        """Narrows the prompt to `shown`, and drops tables until it has at most `room` tokens.
 
-            def first(count: int) -> Prompt:
-                return self.narrow(prompt, {table: shown[table] for table in sorted(order[:count])})
+        The tables that come last in `ranking` go first, and one table always stays.
+        """
+        fitted = self.narrow(prompt, shown)
+        if len(fitted.ids) > room:
+            ranked = [table for table in ranking if table in shown]
 
-            counts = range(2, len(order) + 1)
-            narrow = first(1 + bisect_right(counts, room, key=lambda count: len(first(count).ids)))
-        self._check_length(len(narrow.ids), MAX_TOKENS)
-        return narrow
+            def with_top(count: int) -> Prompt:
+                top = sorted(ranked[:count])
+                return self.narrow(prompt, {table: shown[table] for table in top})
 
-    def _piece(self, text: str) -> list[int]:
-        return self._tokens.get(text) or self._vocabulary.encode(text)
+            extra_tables = bisect_right(
+                range(2, len(ranked) + 1), room, key=lambda count: len(with_top(count).ids)
+            )
+            fitted = with_top(1 + extra_tables)
+        self._check_length(len(fitted.ids), MAX_TOKENS)
+        return fitted
+
+    def _encode_piece(self, text: str) -> list[int]:
+        return self._piece_ids.get(text) or self._vocabulary.encode(text)
 
     def _encode(self, schema: Schema, values: Matches) -> list[int]:
+        """The tokens of section S, through `</s>`."""
         ids = [
-            token for text, _ in _pieces(self._lead, schema, values) for token in self._piece(text)
+            token
+            for text, _ in _pieces(self._lead, schema, values)
+            for token in self._encode_piece(text)
         ]
         return [*ids, self._vocabulary.end]
 
-    def _check_length(self, length: int, most: int) -> None:
-        if length > most:
+    def _check_length(self, length: int, limit: int) -> None:
+        if length > limit:
             raise CompressError(
                 f"The question and the schema of {self.schema.db_id} take {length:,} tokens; "
-                f"the limit is {most:,}."
+                f"the limit is {limit:,}."
             )
 
 
 def serialise(
     examples: Sequence[Example], vocabulary: Vocabulary, matching: Matching = "exact"
 ) -> list[Prompt]:
-    """Each database is scanned once, and only one index is held at a time."""
+    """Builds each example's prompt, scanning each database once and holding one index at a time."""
     prompts: dict[int, Prompt] = {}
-    for database, schema in {example.database: example.schema for example in examples}.items():
+    schemas = {example.database: example.schema for example in examples}
+    for database, schema in schemas.items():
         serialiser = Serialiser(schema, database, vocabulary, matching)
         for index, example in enumerate(examples):
             if example.database == database:

@@ -1,68 +1,97 @@
-"""A gold query as the model would write it, with what each of its tokens spells."""
+"""The decoder's target for a gold query, with what each of its tokens spells."""
 
 import re
 from bisect import bisect_right
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from compress.data.tokens import Vocabulary, model_style
-from compress.db.dialect import KEYWORDS, functions
+from compress.db.dialect import KEYWORDS, STRING, functions
 from compress.db.schema import Schema
 
 Kind = Literal["column", "table", "alias", "syntax", "string", "number", "lead"]
 
 _GENERIC = re.compile(r"t\d|1|[ -/:-@]+|[\[\]`|]")
 """Spider's aliases, the 1 of LIMIT 1, and signs."""
-_TERM = re.compile(
-    r"""(?P<quote>['"])%?(?P<string>.*?)%?(?P=quote)
-    |(?P<number>\d+(?:\.\d+)?\b)|(?P<word>\w+)\.?|[<>!]=|\S""",
-    re.VERBOSE,
+_LEXEME = re.compile(
+    rf"(?P<string>{STRING.pattern})"
+    r"|(?P<number>\d+(?:\.\d+)?\b)"
+    r"|(?P<word>\w+)\.?"  # A qualifier takes its dot with it.
+    r"|[<>!]=|\S"
 )
+
+
+class _Lexeme(NamedTuple):
+    """A term, placed by its first character rather than by its tokens."""
+
+    start: int
+    kind: Kind
+    text: str
 
 
 @dataclass(frozen=True)
 class Term:
+    """One name, keyword, sign or value of a query. The kind "lead" is `db_id |` before it."""
+
     kind: Kind
     text: str
     span: range
+    """Its tokens' positions in the target."""
 
     @property
     def is_generic(self) -> bool:
-        """It belongs to SQL, and gives away nothing of the data that it came from."""
+        """Whether it belongs to SQL, and so gives away nothing of the data that it came from."""
         return self.text in KEYWORDS | functions() or bool(_GENERIC.fullmatch(self.text))
 
 
 @dataclass(frozen=True)
 class Target:
+    """A gold query's tokens, and the terms that they spell."""
+
     ids: list[int]
-    """Through `</s>`."""
+    """Up to and including `</s>`."""
     terms: list[Term]
     """They cover every token but `</s>`."""
 
 
 def target(query: str, schema: Schema, vocabulary: Vocabulary) -> Target:
+    """Tokenises a gold query as the model would write it, and groups the tokens into terms."""
     text = model_style(query)
     ids, offsets = vocabulary.encode_with_offsets(text)
     lexemes = _lexemes(text, schema)
-    starts = [start for start, _, _ in lexemes]
-    # A token belongs where its first letter does, and a lone space to what follows it.
-    owners = [bisect_right(starts, start + (text[start] == " ")) - 1 for start, _ in offsets]
+    lexeme_starts = [lexeme.start for lexeme in lexemes]
+
+    def lexeme_index(offset: tuple[int, int]) -> int:
+        # A token belongs where its first letter does, and a lone space to what follows it.
+        character, _ = offset
+        if text[character] == " ":
+            character += 1
+        return bisect_right(lexeme_starts, character) - 1
+
     lead = vocabulary.lead(schema.db_id)
-    terms, start = [Term("lead", "", range(len(lead)))] * bool(lead), len(lead)
-    for owner, tokens in groupby(owners):
+    terms = []
+    if lead:
+        terms.append(Term("lead", "", range(len(lead))))
+    start = len(lead)
+    for index, tokens in groupby(offsets, key=lexeme_index):
         end = start + len(list(tokens))
-        terms.append(Term(*lexemes[owner][1:], range(start, end)))
+        terms.append(Term(lexemes[index].kind, lexemes[index].text, range(start, end)))
         start = end
     return Target([*lead, *ids, vocabulary.end], terms)
 
 
-def _lexemes(text: str, schema: Schema) -> list[tuple[int, Kind, str]]:
+def _lexemes(text: str, schema: Schema) -> list[_Lexeme]:
+    """Splits SQL in the model's style into lexemes, and tells their kinds from their neighbours."""
     tables = {table.name.lower() for table in schema.tables}
     columns = {column.lower() for table in schema.tables for column in table.columns}
-    lexemes: list[tuple[int, Kind, str]] = []
-    for match in _TERM.finditer(text):
-        word, previous = match["word"], lexemes[-1][2] if lexemes else ""
+    lexemes: list[_Lexeme] = []
+    for match in _LEXEME.finditer(text):
+        if match["string"]:
+            lexemes += _string_lexemes(match["string"], match.start())
+            continue
+        word = match["word"]
+        previous = lexemes[-1].text if lexemes else ""
         kind: Kind = "number" if match["number"] else "syntax"
         if word and (match[0].endswith(".") or previous in ("from", "join")):
             kind = "table" if word in tables else "alias"
@@ -70,8 +99,20 @@ def _lexemes(text: str, schema: Schema) -> list[tuple[int, Kind, str]]:
             kind = "alias"
         elif word in columns and not text[match.end() :].lstrip().startswith("("):
             kind = "column"
-        lexemes.append((match.start(), kind, word or match["quote"] or match[0]))
-        if match["quote"]:
-            lexemes.append((match.start("string"), "string", match["string"]))
-            lexemes.append((match.end("string"), "syntax", match["quote"]))
+        lexemes.append(_Lexeme(match.start(), kind, word or match[0]))
     return lexemes
+
+
+def _string_lexemes(literal: str, start: int) -> list[_Lexeme]:
+    """Splits a string literal into its opening quote, its value and its closing quote.
+
+    A LIKE wildcard at either end goes with the quote, since it is no part of the value.
+    """
+    quote, inside = literal[0], literal[1:-1]
+    value = inside.removeprefix("%").removesuffix("%")
+    value_start = start + (2 if inside.startswith("%") else 1)
+    return [
+        _Lexeme(start, "syntax", quote),
+        _Lexeme(value_start, "string", value),
+        _Lexeme(value_start + len(value), "syntax", quote),
+    ]

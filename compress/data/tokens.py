@@ -1,12 +1,13 @@
-"""Text to token ids and back."""
+"""The tokenizer: text to token ids and back."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache, lru_cache
 
 from anyascii import anyascii
 from tokenizers import Regex, Tokenizer, pre_tokenizers
 
+from compress.db.dialect import STRING
 from compress.errors import CompressError
 from compress.records.cuts import InputFormat
 
@@ -15,8 +16,9 @@ MAX_NEW_TOKENS = 200
 
 _MAX_PIECE_CHARACTERS = 16
 _QUERY_START = re.compile(r"[\s(]*(select|with)\s(?!$)", re.IGNORECASE)
-_QUOTED = re.compile(r"""('[^']*'|"[^"]*")""")
-_COMMENT = re.compile(rf"{_QUOTED.pattern}|--.*|/\*(?s:.*?)\*/")
+_CAPTURED_STRING = re.compile(f"({STRING.pattern})")
+_STRING_OR_COMMENT = re.compile(rf"(?P<string>{STRING.pattern})|--.*|/\*(?s:.*?)\*/")
+"""Strings are matched too, so that `--` inside one does not start a comment."""
 
 
 class Vocabulary:
@@ -33,42 +35,47 @@ class Vocabulary:
         tokenizer.no_padding()
         tokenizer.encode_special_tokens = True
         # SentencePiece also lists the special tokens as ordinary pieces, so their "<" is set apart.
-        apart = pre_tokenizers.Split(Regex("<(?=/s>|pad>|unk>|extra_id_)"), "isolated")
-        tokenizer.pre_tokenizer = pre_tokenizers.Sequence([tokenizer.pre_tokenizer, apart])
-        if (end := tokenizer.token_to_id("</s>")) is None:
+        split_specials = pre_tokenizers.Split(Regex("<(?=/s>|pad>|unk>|extra_id_)"), "isolated")
+        tokenizer.pre_tokenizer = pre_tokenizers.Sequence([tokenizer.pre_tokenizer, split_specials])
+        end = tokenizer.token_to_id("</s>")
+        if end is None:
             raise CompressError("The tokenizer has no </s> token, so it is not T5's.")
         self.end: int = end
+        """The id of the end-of-sequence token."""
         self.size: int = tokenizer.get_vocab_size()
-        self._quotes: Callable[[int], str] = cache(
-            lambda id_: re.sub("[^'\"]", "", self.piece(id_))
-        )
+        self._quote_marks = cache(self._find_quote_marks)
         self._stand_in = lru_cache(4096)(self._find_stand_in)
 
     def encode(self, text: str) -> list[int]:
         return self._tokenizer.encode(text, add_special_tokens=False).ids
 
     def encode_bare(self, text: str) -> list[int]:
-        """As it is spelled with no space before it, such as after a bracket or a quote."""
+        """Encodes text that has no space before it, such as after a bracket or a quote."""
         return self.encode(f'"{text}')[1:]
 
     def encode_with_offsets(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
+        """The token ids, and each one's start and end in the text."""
         encoding = self._tokenizer.encode(text, add_special_tokens=False)
         return encoding.ids, encoding.offsets
 
     def lead(self, db_id: str) -> list[int]:
-        """What the model writes before the SQL."""
+        """The tokens that the model writes before the SQL: `db_id |`, or none."""
         return self.encode(f"{db_id} |") if self.names_database else []
 
     def lead_length(self, answer: Sequence[int]) -> int:
-        bars = (n for n, token in enumerate(answer, 1) if self.piece(token).endswith("|"))
-        return next(bars, 0) if self.names_database else 0
+        """How many of the answer's tokens come before the SQL."""
+        if self.names_database:
+            for length, token in enumerate(answer, 1):
+                if self.piece(token).endswith("|"):
+                    return length
+        return 0
 
     def decode(self, ids: list[int]) -> str:
         return self._tokenizer.decode(ids, skip_special_tokens=True).strip()
 
     def open_quote(self, quote: str, token: int) -> str:
         """The quotation mark that is open after the token, given the one that was before it."""
-        for mark in self._quotes(token):
+        for mark in self._quote_marks(token):
             if quote in ("", mark):
                 quote = "" if quote else mark
         return quote
@@ -81,20 +88,24 @@ class Vocabulary:
         return self.piece(token).replace("▁", " ")
 
     def tokens_beginning(self, text: str) -> list[int]:
-        """Each token that spells some beginning of the text."""
+        """Every token that spells a prefix of the text, shortest first."""
         pieces = text[:_MAX_PIECE_CHARACTERS].replace(" ", "▁")
-        found = (self._tokenizer.token_to_id(pieces[: end + 1]) for end in range(len(pieces)))
-        return [token for token in found if token is not None]
+        tokens = (self._tokenizer.token_to_id(pieces[: end + 1]) for end in range(len(pieces)))
+        return [token for token in tokens if token is not None]
 
     def closing_tokens(self, quote: str) -> list[int]:
-        """Those that end a string. The first is the quote alone."""
+        """The tokens that close a string opened by `quote`. The first is the quote alone."""
         return self.tokens_beginning(f"{quote})") + self.tokens_beginning(f"{quote},")[1:]
 
     def spellable(self, text: str) -> str:
-        """With a stand-in for each character that the model lacks: `Łódź` becomes `Lódz`."""
+        """Replaces each character that the tokenizer lacks: `Łódź` becomes `Lódz`."""
         return "".join(map(self._stand_in, text))
 
+    def _find_quote_marks(self, token: int) -> str:
+        return re.sub("[^'\"]", "", self.piece(token))
+
     def _find_stand_in(self, character: str) -> str:
+        """The character or its ASCII form, whichever survives tokenising, or else a sign."""
         for form in (character, anyascii(character)):
             if form.isspace() or self.decode(self.encode(f"a{form}a")) == f"a{form}a":
                 return form
@@ -102,15 +113,24 @@ class Vocabulary:
 
 
 def without_database_name(text: str) -> str:
-    """PICARD's checkpoints write `db_id |` before the SQL, and a name can hold any sign."""
+    """Strips the `db_id |` that PICARD's checkpoints write before the SQL.
+
+    A name can hold any sign, so it is recognised by the query that starts after the bar.
+    """
     name, bar, sql = text.partition("|")
     is_lead = bar and _QUERY_START.match(sql) and not _QUERY_START.match(name)
     return sql.lstrip() if is_lead else text
 
 
 def model_style(query: str) -> str:
-    """SQL as the model writes it: lower case outside quotes, single spaces, none before a comma."""
-    parts = _QUOTED.split(_COMMENT.sub(lambda match: match[1] or " ", query).strip().rstrip(";"))
-    # T5 has a token for "<" only after a space.
-    parts[::2] = (part.lower().replace("<", " <") for part in parts[::2])
+    """Normalises SQL to the style that the model writes.
+
+    That is lower case outside quotes, no comments, single spaces, and none before a comma.
+    """
+    uncommented = _STRING_OR_COMMENT.sub(lambda match: match["string"] or " ", query)
+    # The parts alternate: outside a string, a string, outside a string, and so on.
+    parts = _CAPTURED_STRING.split(uncommented.strip().rstrip(";"))
+    for outside in range(0, len(parts), 2):
+        # T5 has a token for "<" only after a space.
+        parts[outside] = parts[outside].lower().replace("<", " <")
     return " ".join("".join(parts).split()).replace(" , ", ", ")

@@ -1,8 +1,8 @@
-"""What a database's columns mean, which settles a value that several of them hold."""
+"""A user's notes on what columns mean, which decide between columns that hold the same value."""
 
 from pathlib import Path
 
-from compress.db.schema import Schema
+from compress.db.schema import Place, Schema
 from compress.errors import CompressError
 from compress.records.base import Record, read_json
 
@@ -18,17 +18,20 @@ def annotations_path(database: Path) -> Path:
     return database.with_suffix(".annotations.json")
 
 
-def read_annotations(database: Path, schema: Schema) -> dict[tuple[int, int], Annotation]:
-    if not (path := annotations_path(database)).exists():
+def read_annotations(database: Path, schema: Schema) -> dict[Place, Annotation]:
+    """Reads the annotations file beside the database, if there is one, keyed by column."""
+    path = annotations_path(database)
+    if not path.exists():
         return {}
     places = {
-        f"{schema.name(t, -1)}.{schema.name(t, c)}".lower(): (t, c)
-        for t, c in schema.places
-        if c >= 0
+        schema.full_name((table, column)).lower(): (table, column)
+        for table, column in schema.places
+        if column >= 0
     }
-    given = read_json(path, dict[str, Annotation])
-    if unknown := [name for name in given if name.strip().lower() not in places]:
-        raise CompressError(
-            f"{path} names {unknown[0]!r}, which is no table.column of the database."
-        )
-    return {places[name.strip().lower()]: own for name, own in given.items()}
+    annotations = {}
+    for name, annotation in read_json(path, dict[str, Annotation]).items():
+        place = places.get(name.strip().lower())
+        if place is None:
+            raise CompressError(f"{path} names {name!r}, which is no table.column of the database.")
+        annotations[place] = annotation
+    return annotations

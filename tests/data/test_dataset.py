@@ -37,16 +37,16 @@ def test_one_database_is_split_by_gold_query():
     assert {half for _, half in sides} == {True, False}
 
 
-def test_a_variants_query_names_only_what_its_schema_has():
+def test_an_augmented_query_names_only_what_its_schema_has():
     vocabulary, training = tiny.vocabulary(), load_split(tiny.DEMO_DATA, "train")
-    variants = list(
+    augmented = list(
         islice(Augmenter(training, training_matches(training, "exact"), vocabulary).stream(0), 100)
     )
-    for prompt, answer in variants:
+    for prompt, answer in augmented:
         words = vocabulary.decode(answer).replace(")", " ").split()
         named = {words[place + 1] for place, word in enumerate(words) if word in ("from", "join")}
         assert named <= {table.name.lower() for table in prompt.schema.tables}
-    assert sum(p.question not in {e.question for e in training} for p, _ in variants) > 25
+    assert sum(p.question not in {e.question for e in training} for p, _ in augmented) > 25
 
 
 @pytest.fixture

@@ -21,8 +21,8 @@ def test_relations_are_rat_sqls():
 
     found = {
         tuple(map(spelled, pair)): name
-        for name, own in pairs(prompt, tiny.vocabulary()).items()
-        for pair in own
+        for name, related in pairs(prompt, tiny.vocabulary()).items()
+        for pair in related
     }
     expected = {
         ("Titles", "title"): "qcCEM",

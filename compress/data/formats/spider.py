@@ -1,4 +1,4 @@
-"""Spider's layout."""
+"""Spider's layout: tables.json, a JSON file for each split, and database/NAME/NAME.sqlite."""
 
 from collections.abc import Callable
 from functools import partial
@@ -22,6 +22,8 @@ class _Question(BaseModel):
 
 
 class _Tables(BaseModel):
+    """An entry of tables.json. Keys refer to columns, and columns to tables, by position."""
+
     db_id: str
     table_names_original: list[str]
     column_names_original: list[tuple[int, str]]
@@ -30,32 +32,37 @@ class _Tables(BaseModel):
     column_types: list[str] = []
 
     def to_schema(self) -> Schema:
-        names, columns = self.table_names_original, self.column_names_original
+        table_names, columns = self.table_names_original, self.column_names_original
         tables = tuple(
-            Table(name, tuple(column for owner, column in columns if owner == index))
-            for index, name in enumerate(names)
+            Table(name, tuple(column for table, column in columns if table == index))
+            for index, name in enumerate(table_names)
         )
+        primary_columns: list[int] = []
+        for key in self.primary_keys:
+            primary_columns += key if isinstance(key, list) else [key]
         try:
-            full = [(names[owner], column) for owner, column in columns]
-            keys = tuple((full[own], full[other]) for own, other in self.foreign_keys)
-            parts = (own if isinstance(own, list) else [own] for own in self.primary_keys)
-            primary = tuple(full[column] for own in parts for column in own)
+            full_names = [(table_names[table], column) for table, column in columns]
+            foreign_keys = tuple(
+                (full_names[child], full_names[parent]) for child, parent in self.foreign_keys
+            )
+            primary_keys = tuple(full_names[column] for column in primary_columns)
         except IndexError as error:
             raise CompressError(
                 f"The schema of {self.db_id} refers to a table or column that it does not list."
             ) from error
-        return Schema(
-            self.db_id, tables, keys, primary, tuple(zip(full, self.column_types, strict=False))[1:]
-        )
+        # Spider's first column is `*`, which belongs to no table.
+        types = tuple(zip(full_names, self.column_types, strict=False))[1:]
+        return Schema(self.db_id, tables, foreign_keys, primary_keys, types)
 
 
 def splits(folder: Path) -> dict[str, Callable[[], list[Example]]]:
+    """A loader for each split whose file is in the folder."""
     present = (split for split, name in FILES.items() if (folder / name).is_file())
     return {split: partial(_load, folder, split) for split in present}
 
 
 def _load(folder: Path, split: str) -> list[Example]:
-    """The databases are not opened."""
+    """Reads a split's examples, without opening the databases."""
     prefix = "test_" if split == "test" and (folder / "test_tables.json").exists() else ""
     questions_file, tables_file = folder / FILES[split], folder / f"{prefix}{TABLES}"
     questions = read_json(questions_file, list[_Question])
