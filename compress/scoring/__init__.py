@@ -1,1 +1,1 @@
-"""Exact match, execution and paired intervals."""
+"""Exact match, execution accuracy, error classes and confidence intervals."""

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence, Set
 from pathlib import Path
 
-from sqlglot.tokens import TokenType as T
+from sqlglot.tokens import TokenType
 
 from compress.db.database import Database
 from compress.db.dialect import Edit, apply_edits, sql_tokens
@@ -12,26 +12,31 @@ from compress.db.sqlite.queries import QueryError, Row, Rows
 
 _GOLD_SECONDS = 60.0
 _MAX_GOLD_ROWS = 1_000_000
-_SECONDS = 30.0
+_PREDICTION_SECONDS = 30.0
 _FREE_STEPS = 100_000_000
 _STEPS_PER_GOLD_STEP = 20
 
 _MYSQL_YEAR = ["year", "(", "curdate", "(", ")", ")"]
-_NOTHING = {None, 0}
+_EMPTY_AGGREGATES = {None, 0}
 
 
 def as_executed(sql: str, keep_distinct: bool = False) -> str:
-    """The first statement, without DISTINCT, with `> =` closed up and MySQL's year set to 2020."""
+    """Rewrites SQL as the official scorer does before it runs it.
+
+    That keeps only the first statement, drops DISTINCT, closes up `> =`, and sets MySQL's current
+    year to 2020.
+    """
     tokens, edits = sql_tokens(sql), list[Edit]()
     for position, token in enumerate(tokens):
-        following = tokens[position + 1 : position + 2]
-        next_kind = following[0].token_type if following else None
-        if token.token_type == T.SEMICOLON:
+        kind = token.token_type
+        is_last = position + 1 == len(tokens)
+        next_kind = None if is_last else tokens[position + 1].token_type
+        if kind == TokenType.SEMICOLON:
             edits.append((token.start, len(sql), ""))
-        elif token.token_type == T.DISTINCT and next_kind != T.FROM and not keep_distinct:
+        elif kind == TokenType.DISTINCT and next_kind != TokenType.FROM and not keep_distinct:
             edits.append((token.start, token.end + 1, ""))
-        elif token.token_type in (T.LT, T.GT, T.NOT) and next_kind == T.EQ:
-            edits.append((token.end + 1, following[0].start, ""))
+        elif kind in (TokenType.LT, TokenType.GT, TokenType.NOT) and next_kind == TokenType.EQ:
+            edits.append((token.end + 1, tokens[position + 1].start, ""))
         elif token.text.lower() == "year":
             call = tokens[position : position + len(_MYSQL_YEAR)]
             if [part.text.lower() for part in call] == _MYSQL_YEAR:
@@ -40,7 +45,7 @@ def as_executed(sql: str, keep_distinct: bool = False) -> str:
 
 
 class GoldResult:
-    """A gold query's rows on one database file, to hold predictions against."""
+    """A gold query's rows on one database file, which predictions are compared with."""
 
     def __init__(self, database: Path, query: str, keep_distinct: bool = False) -> None:
         self._database, self._keep_distinct = Database(database), keep_distinct
@@ -60,12 +65,12 @@ class GoldResult:
 
     @property
     def finds_nothing(self) -> bool:
-        """It has no rows, or is an aggregate of none. Any other such query has the same result."""
+        """Whether it has no rows, or is an aggregate of none, as many a wrong query also is."""
         rows = self._result.rows if self._result else []
-        return len(rows) <= 1 and all(cell in _NOTHING for row in rows for cell in row)
+        return len(rows) <= 1 and all(cell in _EMPTY_AGGREGATES for row in rows for cell in row)
 
     def matches(self, sql: str) -> bool | None:
-        """None when the gold query itself fails."""
+        """Whether the prediction returns the same rows. None when the gold query itself fails."""
         if self._result is None:
             return None
         sql, gold = as_executed(sql, self._keep_distinct), self._result
@@ -73,21 +78,21 @@ class GoldResult:
             return True
         # One row too many already is a miss, so most cross joins end here at once. The rest are
         # stopped by their work, which gives the same verdict on a busy machine as on an idle one.
-        most_steps = _FREE_STEPS + _STEPS_PER_GOLD_STEP * gold.steps
+        max_steps = _FREE_STEPS + _STEPS_PER_GOLD_STEP * gold.steps
         try:
-            result = self._database.run(sql, len(gold.rows), _SECONDS, most_steps)
+            result = self._database.run(sql, len(gold.rows), _PREDICTION_SECONDS, max_steps)
         except QueryError:
             return False
         return not result.truncated and same_rows(gold.rows, result.rows, self._ordered)
 
 
 def literals_of(sql: str, names: Set[str]) -> set[str]:
-    """Its strings and numbers. What is in double quotes is a string unless it is among `names`."""
+    """The query's strings and numbers. Text in double quotes is a string unless among `names`."""
     return {
         token.text
         for token in sql_tokens(sql)
-        if token.token_type in (T.STRING, T.NUMBER)
-        or (token.token_type == T.IDENTIFIER and token.text.lower() not in names)
+        if token.token_type in (TokenType.STRING, TokenType.NUMBER)
+        or (token.token_type == TokenType.IDENTIFIER and token.text.lower() not in names)
     }
 
 
@@ -95,19 +100,25 @@ def same_rows(gold: Sequence[Row], predicted: Sequence[Row], ordered: bool) -> b
     """Whether some order of the predicted columns gives the gold rows."""
     if len(gold) != len(predicted):
         return False
-    wanted, offered = list(zip(*gold, strict=True)), Counter(zip(*predicted, strict=True))
-    if len(wanted) != offered.total():
+    gold_columns = list(zip(*gold, strict=True))
+    predicted_columns = Counter(zip(*predicted, strict=True))
+    if len(gold_columns) != predicted_columns.total():
         return False
-    return Counter(wanted) == offered or (not ordered and _can_complete(wanted, [], offered))
-
-
-def _can_complete(wanted: list[Row], chosen: list[Row], offered: Counter[Row]) -> bool:
-    """Places one column at a time, and turns back as soon as the rows so far differ."""
-    if not offered:
+    if Counter(gold_columns) == predicted_columns:
         return True
-    rows = Counter(zip(*wanted[: len(chosen) + 1], strict=True))
+    return not ordered and _can_complete(gold_columns, [], predicted_columns)
+
+
+def _can_complete(gold_columns: list[Row], placed: list[Row], remaining: Counter[Row]) -> bool:
+    """Whether the `remaining` columns can follow those `placed` so as to give the gold rows.
+
+    It places one column at a time, and backtracks as soon as the rows so far differ as multisets.
+    """
+    if not remaining:
+        return True
+    gold_rows = Counter(zip(*gold_columns[: len(placed) + 1], strict=True))
     return any(
-        Counter(zip(*chosen, column, strict=True)) == rows
-        and _can_complete(wanted, [*chosen, column], offered - Counter([column]))
-        for column in offered
+        Counter(zip(*placed, column, strict=True)) == gold_rows
+        and _can_complete(gold_columns, [*placed, column], remaining - Counter([column]))
+        for column in remaining
     )

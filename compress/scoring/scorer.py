@@ -1,4 +1,4 @@
-"""Every verdict on a prediction, and accuracy over many."""
+"""Scores a prediction by every metric, and sums verdicts up as accuracy."""
 
 from collections.abc import Iterable, Sequence
 from functools import cache
@@ -10,14 +10,16 @@ from compress.errors import CompressError
 from compress.records.scores import Accuracy, Difference, Hardness, Metric, Verdict
 from compress.scoring.exact_match.hardness import hardness
 from compress.scoring.exact_match.matching import exact_match
+from compress.scoring.exact_match.names import lowercase_names
 from compress.scoring.execution import GoldResult, literals_of
 from compress.scoring.intervals import paired_difference
 
 
 class Scorer:
-    """Remembers gold results and verdicts, so the databases must not change while it lives."""
+    """Scores predictions. It caches results, so the databases must not change while it lives."""
 
     def __init__(self, suites: Path | None = None) -> None:
+        """`suites` holds test suites: a folder of SQLite files for each `db_id`."""
         if suites is not None and not suites.is_dir():
             raise CompressError(f"There is no folder of test suites at {suites}.")
         self._suites = suites
@@ -46,17 +48,22 @@ class Scorer:
         return self._matches(self._gold(example.database, example.query), sql)
 
     def _is_strictly_right(self, example: Example, sql: str, exact_match: bool) -> bool:
-        """For a query that has the gold rows as the official scorer sees them."""
+        """Whether a query that passes the official execution check also passes the strict one.
+
+        DISTINCT counts, and an empty result counts only from the gold query's clauses and values.
+        """
         gold = self._gold(example.database, example.query)
         if gold.finds_nothing and sql != example.query:
-            names = {example.schema.name(*place).lower() for place in example.schema.places}
+            names = lowercase_names(example.schema)
             if not exact_match or literals_of(sql, names) != literals_of(example.query, names):
                 return False
         if "distinct" not in f"{sql} {example.query}".lower():
             return True
-        return bool(self._matches(self._gold(example.database, example.query, True), sql))
+        with_distinct = self._gold(example.database, example.query, keep_distinct=True)
+        return bool(self._matches(with_distinct, sql))
 
     def _passes_suite(self, example: Example, sql: str) -> bool | None:
+        """Whether the query gives the gold rows on every file of the suite. None without one."""
         passed = None
         for database in self._suite(example.schema.db_id, example.database):
             # A file on which the gold query fails says nothing either way.
@@ -67,6 +74,7 @@ class Scorer:
         return passed
 
     def _find_suite(self, db_id: str, database: Path) -> list[Path]:
+        """The files of a database's test suite. The database alone is no suite."""
         folders = [self._suites / db_id] if self._suites else []
         # Under any other name, the folder is a user's collection of unrelated databases.
         if database.parent.name == db_id:
@@ -79,6 +87,7 @@ class Scorer:
 
 
 def summarise(verdicts: Sequence[Verdict]) -> Accuracy:
+    """Accuracy by each metric, in percent."""
     return Accuracy(
         questions=len(verdicts),
         exact_match=_percent(v.exact_match for v in verdicts) or 0,
@@ -92,7 +101,7 @@ def summarise(verdicts: Sequence[Verdict]) -> Accuracy:
 
 
 def by_hardness(verdicts: Sequence[Verdict]) -> dict[str, Accuracy]:
-    """From easy to extra, without the levels that have no questions."""
+    """Accuracy at each level from easy to extra, without the levels that have no questions."""
     levels = {level: [v for v in verdicts if v.hardness == level] for level in get_args(Hardness)}
     return {level: summarise(members) for level, members in levels.items() if members}
 
@@ -103,10 +112,11 @@ def compare(
     after: Sequence[Verdict],
     metric: Metric = "execution",
 ) -> Difference:
-    """Resampled by gold query."""
+    """The paired change in accuracy, with an interval that is resampled by gold query."""
     groups = [example.group for example in examples]
-    old, new = ([verdict.passes(metric) for verdict in side] for side in (before, after))
-    return paired_difference(old, new, groups)
+    passed_before = [verdict.passes(metric) for verdict in before]
+    passed_after = [verdict.passes(metric) for verdict in after]
+    return paired_difference(passed_before, passed_after, groups)
 
 
 def _percent(outcomes: Iterable[bool | None]) -> float | None:

@@ -14,6 +14,8 @@ class Term:
 
 @dataclass(frozen=True)
 class Condition:
+    """One predicate. `right` has two operands for BETWEEN, and any number for IN."""
+
     negated: bool
     operator: str
     left: "Term | Query"
@@ -22,7 +24,7 @@ class Condition:
 
 @dataclass(frozen=True)
 class Conditions:
-    """In the order written, with the ANDs and ORs between them."""
+    """A clause's conditions in the order written, with the ANDs and ORs between them."""
 
     items: tuple[Condition, ...] = ()
     connectives: tuple[str, ...] = ()

@@ -6,6 +6,9 @@ Each token becomes one letter, so that the grammar is a regular expression over 
 import re
 from typing import NamedTuple
 
+# This table and the patterns below mirror the official scorer, faults included, rather than SQLite.
+# So they do not use the keywords and strings of `compress.db.dialect`: here, for one, either kind
+# of quote closes a string.
 _LETTERS = {
     word: letter
     for letter, words in {
@@ -39,6 +42,8 @@ _LETTERS = {
     for word in words.split()
 }
 """Besides these: n is a name, v a value, Q a bracketed query and ? anything else."""
+SPIDER_KEYWORDS = frozenset(word for word in _LETTERS if word.isalpha())
+"""The keywords and aggregates that the official scorer knows."""
 
 # The official scorer splits SQL as if it were English, so `a=1` and `1,2` are each one word.
 _TOKEN = re.compile(
@@ -82,17 +87,19 @@ def official_reading(sql: str) -> str | None:
     """
     if (sql.count("'") + sql.count('"')) % 2:
         return None
-    tokens = [_token(text) for text in _TOKEN.findall(sql)]
+    tokens = [_classify(text) for text in _TOKEN.findall(sql)]
     while skipped := _SKIPPED.search(_letters(tokens)):
         del tokens[skipped.start() : skipped.end()]
+    # Subqueries collapse to one token from the inside out, as a regular expression cannot nest.
     while inner := _BRACKETED.search(_letters(tokens)):
         span = slice(*inner.span())
-        tokens[span] = [_Token("Q", _text(tokens[span]))]
+        tokens[span] = [_Token("Q", _to_sql(tokens[span]))]
     whole = _WHOLE.match(_letters(tokens))
-    return _text(tokens[: whole.end()]) if whole else None
+    return _to_sql(tokens[: whole.end()]) if whole else None
 
 
-def _token(text: str) -> _Token:
+def _classify(text: str) -> _Token:
+    """Gives a token its letter, and spells it so that sqlglot reads it in the same way."""
     word = "".join(text.lower().split())
     if word in _LETTERS:
         return _Token(_LETTERS[word], word)
@@ -108,7 +115,7 @@ def _letters(tokens: list[_Token]) -> str:
     return "".join(token.letter for token in tokens)
 
 
-def _text(tokens: list[_Token]) -> str:
+def _to_sql(tokens: list[_Token]) -> str:
     words, previous = [], ""
     for letter, text in tokens:
         # Any word will do after LIMIT, or none, and is never compared.

@@ -18,17 +18,21 @@ _LEVELS: dict[int, tuple[Hardness, ...]] = {
 
 
 def hardness(gold: str, schema: Schema) -> Hardness:
+    """The level that the official scorer gives a gold query, or "extra" if it cannot be parsed."""
     query = parse_officially(gold, schema) or parse(gold, schema)
     if query is None:
         return "extra"
-    clauses, plurals, subqueries = _clauses(query), _plurals(query), _subqueries(query)
+    clauses = _count_clauses(query)
+    plurals = _count_plurals(query)
+    subqueries = _count_subqueries(query)
     level = _LEVELS[clauses][plurals] if clauses in _LEVELS else "extra"
     if subqueries:
         return "hard" if (level, subqueries) == ("easy", 1) else "extra"
     return level
 
 
-def _clauses(query: Query) -> int:
+def _count_clauses(query: Query) -> int:
+    """Counts WHERE, GROUP BY, ORDER BY and LIMIT, and each join, OR and LIKE."""
     return (
         sum(map(bool, (query.where.items, query.group, query.order, query.limited)))
         + len(query.sources[1:])
@@ -37,12 +41,13 @@ def _clauses(query: Query) -> int:
     )
 
 
-def _subqueries(query: Query) -> int:
+def _count_subqueries(query: Query) -> int:
+    """Counts the subqueries in conditions, and a UNION, INTERSECT or EXCEPT."""
     operands = [operand for condition in query.conditions for operand in condition.right]
     return sum(isinstance(operand, Query) for operand in operands) + bool(query.compound)
 
 
-def _plurals(query: Query) -> int:
+def _count_plurals(query: Query) -> int:
     """How many of aggregates, results, conditions and groupings come more than once."""
     terms: list[object] = [*query.select, *query.group]
     for key in query.order:

@@ -14,21 +14,33 @@ _parse_officially = lru_cache(maxsize=4096)(parse_officially)
 
 class ExactMatch(NamedTuple):
     ours: bool
+    """Also judges SQL that is beyond the official grammar."""
     leaderboard: bool
+    """The official verdict, for which such SQL is a miss."""
 
 
 def exact_match(gold: str, sql: str, schema: Schema) -> ExactMatch:
-    """The official verdict where its parser reads both queries, else the same rules on full SQL."""
-    wanted, given = _parse_officially(gold, schema), _parse_officially(sql, schema)
-    if wanted and given:
-        same = _outline(wanted) == _outline(given)
+    """Compares a prediction with the gold query, clause by clause.
+
+    The verdict is the official one where that parser reads both queries. Otherwise the same rules
+    are applied to full SQL.
+    """
+    expected, predicted = _parse_officially(gold, schema), _parse_officially(sql, schema)
+    if expected and predicted:
+        same = _outline(expected) == _outline(predicted)
         return ExactMatch(same, same)
-    wanted, given = _parse(gold, schema), _parse(sql, schema)
-    return ExactMatch(bool(wanted and given and _outline(wanted) == _outline(given)), False)
+    expected, predicted = _parse(gold, schema), _parse(sql, schema)
+    return ExactMatch(
+        bool(expected and predicted and _outline(expected) == _outline(predicted)), False
+    )
 
 
 def _outline(query: Query) -> tuple[object, ...]:
-    """What is compared. Subqueries stay whole inside it, so they compare literally."""
+    """The parts of a query that are compared. Subqueries stay whole, so they compare literally."""
+    compound = None
+    if query.compound:
+        operator, rest = query.compound
+        compound = (operator, _outline(rest))
     return (
         Counter(query.select),
         Counter(query.sources),
@@ -40,7 +52,7 @@ def _outline(query: Query) -> tuple[object, ...]:
         query.order,
         query.descending,
         query.limited,
-        query.compound and (query.compound[0], _outline(query.compound[1])),
+        compound,
         # The only trace that join conditions leave: whether these words occur at all.
         "or" in query.connectives,
         any(condition.negated for condition in query.conditions),

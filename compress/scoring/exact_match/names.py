@@ -18,11 +18,14 @@ class Source:
 
 @dataclass(frozen=True)
 class Scope:
+    """The sources that a SELECT sees: those of its FROM clause, then of the queries around it."""
+
     sources: list[tuple[str, Source]] = field(default_factory=list)
     """Each with its alias, in the order of the FROM clause."""
     outer: "Scope | None" = None
 
     def find(self, qualifier: str, column: str) -> ColumnName | None:
+        """Resolves a column to the first source that has it. `qualifier` may be empty."""
         for alias, source in self.sources:
             if qualifier in ("", alias) and (source.columns is None or column in source.columns):
                 return source.table, column
@@ -34,12 +37,19 @@ class Catalogue:
     """A schema in lower case."""
 
     tables: Mapping[str, Source]
-    stand_ins: Mapping[ColumnName, ColumnName]
-    """For a column with a foreign key, the first in the schema of those that it is linked to."""
+    representatives: Mapping[ColumnName, ColumnName]
+    """Exact match treats columns linked by foreign keys as one. This maps each to the first of its
+    family in the schema."""
+
+
+def lowercase_names(schema: Schema) -> set[str]:
+    """The name of every table and column."""
+    return {schema.name(table, column).lower() for table, column in schema.places}
 
 
 @lru_cache(maxsize=256)
 def catalogue(schema: Schema) -> Catalogue:
+    """Indexes a schema's tables, and groups its columns into families by foreign key."""
     names = {
         table.name.lower(): [column.lower() for column in table.columns] for table in schema.tables
     }
@@ -54,9 +64,9 @@ def catalogue(schema: Schema) -> Catalogue:
             families.append(ends)
         else:
             family |= ends
-    stand_ins = {}
+    representatives = {}
     for family in families:
         members = [column for column in in_order if column in family]
-        stand_ins.update(dict.fromkeys(members, members[0]))
+        representatives.update(dict.fromkeys(members, members[0]))
     tables = {table: Source(table, frozenset(columns)) for table, columns in names.items()}
-    return Catalogue(tables, stand_ins)
+    return Catalogue(tables, representatives)
