@@ -15,16 +15,19 @@ class Measure(Record):
 
     questions: int
     confidence: dict[TokenType, float] = {}
-    """Mean probability of the gold terms that the clean model gets right."""
+    """Mean probability of the gold terms that the baseline gets right."""
     terms: dict[TokenType, int] = {}
+    """How many terms each of those means is over."""
     accuracy: Accuracy | None = None
     change: Difference | None = None
-    """In execution accuracy, against the clean model."""
+    """In execution accuracy, against the baseline."""
 
 
 class Condition(Record):
+    """An experimental condition: which attention path is cut, in which layers, and how."""
+
     path: str
-    """Such as "encoder S→T", or "none" for the clean model."""
+    """Such as "encoder S→T", or "none" for the baseline."""
     scope: str = "all"
     """A layer range, "layer 2", or "layer 2 head 5"."""
     scheme: Scheme | None = None
@@ -33,14 +36,17 @@ class Condition(Record):
 
 
 class Row(Condition):
+    """A condition's results on a sample, and on the sample's choosing and held-out halves."""
+
     sample: str
+    """Which questions it was measured on, in words."""
     whole: Measure
     choosing: Measure
     held_out: Measure
 
 
 class Estimate(Record):
-    """With its 95% interval, resampled by gold query."""
+    """A figure with its 95% interval, resampled by gold query."""
 
     value: float
     low: float
@@ -65,12 +71,14 @@ class Grid(Record):
         rows: Mapping[str, Mapping[str, float | None]],
         shade: Literal["high", "low"] | None = None,
     ) -> Self:
+        """Builds a grid from cells by row name and column name, rounded to four places."""
         columns = tuple(dict.fromkeys(column for cells in rows.values() for column in cells))
-        cells = [
-            (name, [value and round(value, 4) for value in map(own.get, columns)])
-            for name, own in rows.items()
-        ]
-        return cls(title=title, note=note, columns=columns, rows=cells, shade=shade)
+        rounded_rows = []
+        for name, cells in rows.items():
+            values = [cells.get(column) for column in columns]
+            rounded = [None if value is None else round(value, 4) for value in values]
+            rounded_rows.append((name, rounded))
+        return cls(title=title, note=note, columns=columns, rows=rounded_rows, shade=shade)
 
 
 class Exhibit(Record):
@@ -79,12 +87,14 @@ class Exhibit(Record):
     title: str
     question: str
     queries: dict[str, str]
-    """Such as the gold, the clean and the corrupted SQL."""
+    """Such as the gold, the baseline's and the corrupted SQL."""
     errors: tuple[ErrorClass, ...] = ()
     maps: tuple[Grid, ...] = ()
 
 
 class Study(Record):
+    """The results of one module of `analyses`."""
+
     rows: tuple[Row, ...] = ()
     grids: tuple[Grid, ...] = ()
     estimates: dict[str, Estimate | None] = {}
@@ -94,6 +104,7 @@ class Study(Record):
     """False for the brief form, which has only what pruning and the findings need."""
 
     def row(self, condition: Condition, end_to_end: bool = False) -> Row:
+        """The condition's row: that with accuracy if `end_to_end`, else that without."""
         return next(
             row
             for row in self.rows
@@ -102,6 +113,8 @@ class Study(Record):
 
 
 class Finding(Record):
+    """A question about the model, answered in words from the studies."""
+
     question: str
     answer: str
     evidence: tuple[str, ...]
@@ -111,15 +124,21 @@ Outcome = Literal["holds", "fails", "unclear"]
 
 
 class Check(Record):
+    """One figure by which a takeaway is judged."""
+
     name: str
     paper: float
+    """The paper's figure."""
     own: Estimate | None
+    """The same figure for this run's model and data."""
     above: float
     """It holds where the whole interval is above this, and fails where the whole is below."""
     outcome: Outcome
 
 
 class Takeaway(Record):
+    """One of the paper's claims, and whether it holds for this model."""
+
     title: str
     claim: str
     outcome: Outcome

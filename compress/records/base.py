@@ -29,6 +29,7 @@ class Document(Record):
 
 
 def read_text(path: Path) -> str:
+    """Reads UTF-8 text, with or without a byte order mark."""
     try:
         return path.read_text(encoding="utf-8-sig")
     except OSError as error:
@@ -42,19 +43,21 @@ def read_json[T](path: Path, kind: type[T]) -> T:
 
 
 def parse_json[T](content: str | bytes, kind: type[T], path: Path) -> T:
-    """`path` is where it came from, for the error."""
+    """Validates JSON as a `kind`. `path` is where it came from, for the error message."""
     try:
         return TypeAdapter(kind).validate_json(content)
     except ValidationError as error:
         first = error.errors()[0]
-        place = ".".join(map(str, first["loc"]))
-        if place == "format_version" and isinstance(first["input"], int):
+        field = ".".join(map(str, first["loc"]))
+        if field == "format_version" and isinstance(first["input"], int):
             raise CompressError(
                 f"{path} has format version {first['input']!r}, and this release reads version 1. "
                 "Upgrade compress."
             ) from error
         reason = first["msg"].removeprefix("Value error, ")
-        raise CompressError(f"{path} is not valid: {place and place + ': '}{reason}") from error
+        if field:
+            reason = f"{field}: {reason}"
+        raise CompressError(f"{path} is not valid: {reason}") from error
 
 
 def file_digest(path: Path) -> str:
@@ -63,7 +66,10 @@ def file_digest(path: Path) -> str:
 
 
 def write_atomically(path: Path, content: bytes, durable: bool = True) -> None:
-    """An interruption or a full disk leaves the old file, never half of the new one."""
+    """Writes a file so that an interruption or a full disk leaves the old one, never half of it.
+
+    With `durable` the content is on the disk before it replaces the old file.
+    """
     partial = path.with_name(f".{path.name}.partial")
     try:
         with partial.open("wb") as file:

@@ -14,13 +14,25 @@ Section = Literal["T", "S", "all", "P", "node", "context"]
 """T is the question's tokens, S the schema's, and P a learned prefix. In a study, S is split into
 the self-node, which is the name being predicted, and the structure context."""
 Matching = Literal["exact", "fuzzy", "none"]
-"""Of a question's words to a database's cells."""
+"""How a question's words are matched to a database's cells."""
 InputFormat = Literal["picard", "unifiedskg"]
 Scheme = Literal["weights", "logits"]
+"""How attention is blocked: by zeroing weights after the softmax, or by masking logits before
+it."""
 Precision = Literal["int8", "fp16", "fp32"]
 Device = Literal["cpu", "cuda"]
 MAX_BEAMS = 16
 NARROW: dict[Device, Precision] = {"cpu": "int8", "cuda": "fp16"}
+"""The reduced precision that each device runs in."""
+
+
+def _key_sections(module: Module) -> tuple[Section, ...]:
+    """The sections that a cut of this module may name as its keys."""
+    if module.endswith(".ffn"):
+        return ("all",)
+    if module == "decoder.self":
+        return ("all", "P")
+    return get_args(Section)
 
 
 class Cut(Record):
@@ -43,19 +55,15 @@ class Cut(Record):
         feed_forward = self.module.endswith(".ffn")
         if not self.layers:
             raise ValueError("a cut needs at least one layer")
-        if (self.heads if feed_forward else self.channels) is not None:
-            raise ValueError(f"{self.module} has no {'heads' if feed_forward else 'channels'}")
+        if feed_forward and self.heads is not None:
+            raise ValueError(f"{self.module} has no heads")
+        if not feed_forward and self.channels is not None:
+            raise ValueError(f"{self.module} has no channels")
         if self.queries != "all" and self.module.startswith("decoder"):
             raise ValueError(f"the queries of {self.module} are SQL tokens, not {self.queries}")
-        if (
-            self.queries not in (("T", "S", "all") if feed_forward else get_args(Section))
-            or self.queries == "P"
-        ):
+        if self.queries == "P" or (feed_forward and self.queries in ("node", "context")):
             raise ValueError(f"{self.module} has no queries in {self.queries}")
-        seen = (
-            () if feed_forward else ("P",) if self.module == "decoder.self" else get_args(Section)
-        )
-        if self.keys not in ("all", *seen):
+        if self.keys not in _key_sections(self.module):
             raise ValueError(f"{self.module} does not attend to {self.keys}")
         return self
 
@@ -63,6 +71,7 @@ class Cut(Record):
     def removing(
         cls, module: Module, layers: Iterable[int], units: Iterable[int], queries: Section = "all"
     ) -> Self:
+        """A cut of the given heads, or of the given channels if the module is feed-forward."""
         kind = "channels" if module.endswith(".ffn") else "heads"
         return cls.model_validate(
             {"module": module, "layers": layers, kind: units, "queries": queries}
@@ -70,6 +79,7 @@ class Cut(Record):
 
     @property
     def needs_node(self) -> bool:
+        """Whether it names the self-node or its context, which only a study can locate."""
         return bool({self.queries, self.keys} & {"node", "context"})
 
     @property
@@ -79,22 +89,25 @@ class Cut(Record):
 
 
 class Focus(Record):
-    """Cuts from each question's input the names that the linker finds less likely than this."""
+    """Schema filtering: drops the names to which the linker gives less than these probabilities."""
 
     tables: float = Field(ge=0, le=1)
     columns: float = Field(ge=0, le=1)
 
 
 class Decoding(Record):
+    """How an answer is searched for."""
+
     beams: int = Field(1, ge=1, le=MAX_BEAMS)
     constrained: bool = False
     """Where SQLite refuses the answer, one that it accepts is searched for."""
 
     def __str__(self) -> str:
         search = f"{self.beams} beams" if self.beams > 1 else "greedy"
-        return search + ", constrained" * self.constrained
+        return f"{search}, constrained" if self.constrained else search
 
     def overridden(self, beams: int | None, constrained: bool | None) -> "Decoding":
+        """A copy with each setting replaced that is not None."""
         return Decoding(
             beams=beams or self.beams,
             constrained=self.constrained if constrained is None else constrained,
@@ -107,12 +120,15 @@ CONSTRAINED = Decoding(constrained=True)
 
 
 class Plan(Document):
+    """How to make a bundle from a model: its cuts, its schema filtering and its export settings."""
+
     target: Device = "cpu"
     precision: Precision = Field(default_factory=lambda given: NARROW[given["target"]])
     refit: bool = False
     """Whether the heads and channels that stay are fitted to make up for those that go."""
     healed: str | None = Field(None, pattern=r"^[\w-]+$")
-    """The name of weights in the run's `healed` folder, to use in place of the clean model's."""
+    """The name of distilled weights in the run's `healed` folder, which replace the unpruned
+    model's."""
     focus: Focus | None = None
     decoding: Decoding = GREEDY
     cuts: tuple[Cut, ...]
@@ -130,16 +146,17 @@ class Plan(Document):
         return self
 
     def retargeted(self, target: Device) -> Self:
+        """The same plan for another device, in that device's reduced precision unless fp32."""
         precision = "fp32" if self.precision == "fp32" else NARROW[target]
         return self.model_copy(update={"target": target, "precision": precision})
 
     def only(self, cuts: Iterable[Cut] = (), focus: Focus | None = None) -> "Plan":
-        """Other cuts of the clean model, exported and decoded in the same way."""
-        same = {"target": self.target, "precision": self.precision, "decoding": self.decoding}
-        return Plan.model_validate(same | {"focus": focus, "cuts": cuts})
+        """A plan with just these cuts of the unpruned model, exported and decoded like this one."""
+        settings = {"target": self.target, "precision": self.precision, "decoding": self.decoding}
+        return Plan.model_validate(settings | {"focus": focus, "cuts": cuts})
 
     def save(self, path: Path) -> None:
-        """One cut a line, which is easier to edit than one number a line."""
+        """Writes JSON with one cut a line, which is easier to edit than one number a line."""
         head = self.model_dump_json(exclude={"cuts"}, indent=1).removesuffix("\n}")
         cuts = ",".join(f"\n  {cut.model_dump_json(exclude_none=True)}" for cut in self.cuts)
         write_atomically(path, f'{head},\n "cuts": [{cuts}\n ]\n}}\n'.encode())
@@ -153,11 +170,13 @@ class Shape(Record):
     heads: int
     channels: int
     prefixed: tuple[Module, ...] = ()
+    """The modules that attend to a learned prefix, as after prefix tuning."""
 
     def layers(self, module: Module) -> int:
         return self.encoder_layers if module.startswith("encoder") else self.decoder_layers
 
     def units(self, module: Module) -> int:
+        """How many heads or feed-forward channels one layer of the module has."""
         return self.channels if module.endswith(".ffn") else self.heads
 
     def ranges(self, module: Module) -> dict[str, tuple[int, ...]]:
@@ -170,16 +189,17 @@ class Shape(Record):
 
 
 def check(cuts: Sequence[Cut], shape: Shape) -> None:
+    """Refuses cuts that name a layer, head, channel or prefix that the model does not have."""
     for number, cut in enumerate(cuts, 1):
         if cut.keys == "P" and cut.module not in shape.prefixed:
             raise CompressError(f"Cut {number} names the prefix, but {cut.module} has none.")
         unit = "channel" if cut.heads is None else "head"
-        for kind, named, count in (
+        for kind, indices, count in (
             ("layer", cut.layers, shape.layers(cut.module)),
-            (unit, cut.units or (), shape.units(cut.module)),
+            (unit, cut.units, shape.units(cut.module)),
         ):
-            if named and max(named) >= count:
+            if indices and max(indices) >= count:
                 raise CompressError(
-                    f"Cut {number} names {kind} {max(named)}, but {cut.module} has "
+                    f"Cut {number} names {kind} {max(indices)}, but {cut.module} has "
                     f"{kind}s 0 to {count - 1}."
                 )

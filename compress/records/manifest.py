@@ -1,4 +1,4 @@
-"""What a bundle says about itself."""
+"""A bundle's files, and the records that describe them."""
 
 from hashlib import sha256
 from pathlib import Path
@@ -34,17 +34,20 @@ class Array(Record):
 
 
 class Table(Record):
-    """A row for each token. In int8, a weight is (value - 128) * its block's scale."""
+    """An embedding matrix, with a row a token. In int8, a weight is (value - 128) * block scale."""
 
     values: Array
     scales: Array | None
 
 
 class DraftModel(Document):
-    """How SQL is usually written, learnt from training queries without their names and values."""
+    """The draft model of speculative decoding: how SQL is usually written.
+
+    It is learnt from training queries without their names and values.
+    """
 
     tokens: tuple[int, ...] = ()
-    """Always on the shortlist."""
+    """The tokens that are always on the output vocabulary's shortlist."""
     clauses: tuple[int, ...] = ()
     """The tokens that begin a clause."""
     following: dict[str, tuple[tuple[int, float], ...]] = {}
@@ -52,7 +55,7 @@ class DraftModel(Document):
     choices: dict[str, dict[int, int]] = {}
     """Where the next symbol depends on the question, each one's place in the linker's output."""
     linker: dict[str, tuple[tuple[float, ...], ...]] = {}
-    """Its matrices, by name."""
+    """The linker's weight matrices, by name."""
 
 
 class Layout(Document):
@@ -60,13 +63,14 @@ class Layout(Document):
 
     start: int
     end: int
+    """The ids of the decoder's start token and of the end-of-sequence token."""
     embedding: Table
     unembedding: Table
     encoder_positions: Array
     input_prefix: int = 0
-    """The entries of the encoder's and cross-attention's prefix."""
+    """The length of the learned prefix of the encoder and of cross-attention."""
     past: dict[str, Array] = {}
-    """The decoder's prefix, which its cache starts with: [head, entry, width] by input name."""
+    """The decoder's prefix, which its KV cache starts with: [head, entry, width] by input name."""
     placed: bool = False
     """Whether those entries have positions, as earlier tokens would."""
 
@@ -85,9 +89,9 @@ class ConfidenceWeights(Record):
     """Two logistic regressions, each by feature name with its "bias"."""
 
     on_topic: dict[str, float]
-    """That the database can answer the question."""
+    """For the probability that the database can answer the question."""
     right: dict[str, float]
-    """That the answer is right, given that it can."""
+    """For the probability that the answer is right, given that it can."""
 
 
 class Manifest(Document):
@@ -101,7 +105,7 @@ class Manifest(Document):
     """Whether answers begin with `db_id |`."""
     decoding: Decoding = GREEDY
     confidence: ConfidenceWeights | None = None
-    """Calibrated for this bundle. Without them, the built-in weights are used."""
+    """Weights calibrated for this bundle. Without them, the built-in ones are used."""
     verdict: BudgetVerdict | None = None
     digests: dict[str, str]
     """Each other file's SHA-256."""
@@ -109,12 +113,14 @@ class Manifest(Document):
     @model_validator(mode="after")
     def _check(self) -> Self:
         required = _REQUIRED | {OUTPUT_GRAPH} if self.target == "cpu" else _REQUIRED
-        if wrong := (set(self.digests) - {SCHEMA_GRAPH}) ^ required:
-            raise ValueError(f"it is wrong about {min(wrong)}")
+        listed = set(self.digests) - {SCHEMA_GRAPH}  # That graph is optional.
+        if missing_or_extra := listed ^ required:
+            raise ValueError(f"it is wrong about {min(missing_or_extra)}")
         return self
 
     @classmethod
     def of(cls, bundle: Path) -> Self:
+        """Reads a bundle's manifest, or explains why the folder is no bundle."""
         if not (bundle / MANIFEST).is_file():
             inner = bundle / "bundle"
             hint = f" Did you mean {inner}?" if (inner / MANIFEST).is_file() else ""
@@ -127,11 +133,12 @@ class Manifest(Document):
 
 
 def amend_manifest(bundle: Path, **fields: object) -> None:
+    """Rewrites the bundle's manifest with these fields replaced."""
     Manifest.of(bundle).model_copy(update=fields).write(bundle / MANIFEST)
 
 
 def read_bundle(bundle: Path) -> tuple[Manifest, dict[str, bytes]]:
-    """With each other file's content, as it was when its digest was checked."""
+    """Reads the manifest and every other file, and checks each content against its digest."""
     manifest, files = Manifest.of(bundle), {}
     for name, expected in manifest.digests.items():
         try:
@@ -146,5 +153,8 @@ def read_bundle(bundle: Path) -> tuple[Manifest, dict[str, bytes]]:
 
 
 def is_bundle(folder: Path) -> bool:
-    """Also true of a damaged bundle and of a run, which `Manifest.of` can then explain."""
+    """Whether the folder is meant as a bundle.
+
+    That is also true of a damaged bundle and of a run, which `Manifest.of` can then explain.
+    """
     return any((folder / name).exists() for name in (MANIFEST, WEIGHTS, f"bundle/{MANIFEST}"))

@@ -4,6 +4,7 @@ from compress.records.analysis import Condition, Measure
 from compress.records.cuts import Cut, Module, Scheme, Section, Shape
 
 _Route = tuple[Module, Section, Section]
+"""A module, the section that attends (queries), and the section attended to (keys)."""
 _ROUTES: dict[str, tuple[_Route, ...]] = {
     "encoder S→T": (("encoder.self", "S", "T"),),
     "encoder T→S": (("encoder.self", "T", "S"),),
@@ -35,6 +36,7 @@ _ROUTES: dict[str, tuple[_Route, ...]] = {
 }
 
 CLEAN = Condition(path="none")
+"""The baseline, with nothing cut."""
 FUSION = ("encoder S→T", "cross →T", "encoder S→T and cross →T")
 """The two places where question and schema are fused, and both at once."""
 SCHEMES: tuple[Scheme, ...] = ("weights", "logits")
@@ -42,22 +44,28 @@ REDUNDANT = 0.02
 """The most confidence that a redundant path's cut may cost any token type."""
 
 
-def worst_drop(clean: Measure, cut: Measure) -> float:
-    return max((clean.confidence[kind] - left for kind, left in cut.confidence.items()), default=0)
+def worst_drop(baseline: Measure, cut: Measure) -> float:
+    """The largest loss of confidence that the cut causes in any token type."""
+    drops = (baseline.confidence[kind] - remaining for kind, remaining in cut.confidence.items())
+    return max(drops, default=0)
 
 
 def module_of(path: str) -> Module:
-    return _ROUTES[path][0][0]
+    """The module that the path runs through, or the first of them."""
+    module, _, _ = _ROUTES[path][0]
+    return module
 
 
 def exists(shape: Shape, path: str) -> bool:
+    """Whether the model has the path. One that leads to the prefix needs a prefix."""
     return all(keys != "P" or module in shape.prefixed for module, _, keys in _ROUTES[path])
 
 
 def condition(
     shape: Shape, path: str, scope: str | int, scheme: Scheme = "logits", head: int | None = None
 ) -> Condition:
-    """`scope` is a layer, or the name of a range of layers."""
+    """The condition that cuts a path. `scope` is a layer, or the name of a range of layers."""
+    # The two schemes do not differ where a query loses all of its keys.
     whole_rows = all(keys == "all" for _, _, keys in _ROUTES[path])
     cuts = tuple(
         Cut(

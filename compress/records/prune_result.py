@@ -7,30 +7,34 @@ from compress.records.timing import Benchmark
 
 
 class Trial(Record):
-    """A plan's exported bundle on the choosing half."""
+    """How a plan's exported bundle did on the choosing half."""
 
     name: str
     parameters: int
     size: int
     divergence: float
-    """From the clean model on its own answers, in nats a question."""
+    """From the unpruned model, on that model's answers, in nats a question."""
     change: Difference
 
 
 class FrontierPoint(Trial):
+    """A trial on the curve of speed against accuracy, from which the plan is chosen."""
+
     speedup: float
-    """Against the clean model in our runtime, with both made to write the same answers."""
+    """Against the unpruned model in our runtime, with both made to write the same answers."""
     expected: float
-    """The change in points that the trend over all rungs gives, which is less noisy."""
+    """The change in points that the trend over all plans gives, which is less noisy."""
     chosen: bool
 
 
 class Baseline(Trial):
+    """A trial of another way to prune, for comparison."""
+
     speedup: float
 
 
 class PaperCut(Record):
-    """A cut that the paper suggests, alone and without healing."""
+    """A cut that the paper suggests, alone and without distillation."""
 
     name: str
     plan_file: str
@@ -46,28 +50,36 @@ class Kept(Record):
     module: Module
     layer: int
     of: int
+    """How many heads or channels it had before pruning."""
     for_question: int
     for_schema: int
-    """Both are the same in the decoder, whose tokens have no sections."""
+    """How many are left for each section. The two are equal in the decoder, which has none."""
     cached: bool
 
 
 class FocusEffect(Record):
+    """What schema filtering gains and costs."""
+
     speedup: float
     change: Difference | None = None
-    """Both are of the focus alone. The change is on the held-out half, against the baseline."""
+    """Both are of schema filtering alone. The change is on the held-out half, against the
+    baseline."""
     tokens: float
     kept: float
-    """Of a held-out question's input, on average."""
+    """The mean length of a held-out question's input, before and after filtering."""
 
 
 class Comparison(Record):
+    """The accuracy of the baseline (`clean`) and of the bundle on the same questions."""
+
     clean: Accuracy
     pruned: Accuracy
     change: Difference
 
 
 class Changed(Record):
+    """A question that the bundle fixed or broke. `clean` is the baseline's SQL."""
+
     question: str
     database: str
     gold: str
@@ -101,7 +113,7 @@ class PruneResult(Document):
     budget: float
     metric: Metric = "execution"
     decoding: Decoding = GREEDY
-    """Of the clean model and the bundle alike."""
+    """Of the unpruned model and the bundle alike."""
     met: bool
     """The held-out difference is inside the budget."""
     proved: bool
@@ -121,17 +133,20 @@ class PruneResult(Document):
     attention_speedup: float
     """Of the plan's attention cuts alone."""
     cuts_speedup: float | None = None
-    """Of all its cuts, without its focus."""
+    """Of all its cuts, without schema filtering."""
     focus: FocusEffect | None = None
     ladder: tuple[FrontierPoint, ...]
+    """The plans that were tried."""
     baselines: tuple[Baseline, ...]
     famous_cuts: tuple[PaperCut, ...]
+    """The cuts that the paper suggests, each measured alone."""
     same_help: bool = False
-    """The baseline had the bundle's 512-token fit and literals, as it has since release 0.4."""
+    """Whether the baseline also had its input fitted to 512 tokens and its literals restored. It is
+    false in results from releases before 0.4."""
     pruned_nothing: bool = False
     healing_minutes: float = 0
     healed_baseline: Comparison | None = None
-    """What as much healing gives the unpruned model, on the held-out half."""
+    """What as much distillation gives the unpruned model, on the held-out half."""
     calibration: Calibration | None = None
 
     @property

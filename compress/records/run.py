@@ -45,6 +45,7 @@ class Run:
 
     @property
     def proof(self) -> Path:
+        """The file of the `PruneResult`."""
         return self.folder / "prune.json"
 
     @property
@@ -53,6 +54,7 @@ class Run:
 
     @property
     def healed(self) -> Path:
+        """The folder of distilled weights and their plans."""
         return self.folder / "healed"
 
     @property
@@ -61,11 +63,11 @@ class Run:
 
     @property
     def work(self) -> Path:
-        """What lets an interrupted command resume. It can be deleted."""
+        """The folder that lets an interrupted command resume. It can be deleted."""
         return self.folder / ".work"
 
     def read_sources(self) -> Sources:
-        """Releases before 0.4 kept them in the analysis."""
+        """Where the model and the data are. Releases before 0.4 kept that in the analysis."""
         if (self.folder / _SOURCES).exists():
             return Sources.read(self.folder / _SOURCES)
         subject = self.read_analysis().subject
@@ -75,11 +77,11 @@ class Run:
         Sources(model=model, data=str(data.resolve())).write(self.folder / _SOURCES)
 
     def check_ours(self) -> None:
-        """A folder with someone else's files is never written to."""
+        """Refuses a folder that holds files but no run, so that they are never overwritten."""
         if self.folder.is_file():
             raise CompressError(f"{self.folder} is a file. A run needs a folder.")
-        strangers = list(self.folder.glob("[!.]*"))
-        if strangers and not self.analysis.exists():
+        visible_files = list(self.folder.glob("[!.]*"))
+        if visible_files and not self.analysis.exists():
             raise CompressError(f"{self.folder} is not empty and holds no run. Name a new folder.")
 
     def read_analysis(self) -> Analysis:
@@ -88,34 +90,44 @@ class Run:
         return Analysis.read(self.analysis)
 
     def check_subject(self, subject: Subject, former_fingerprint: Callable[[], str]) -> None:
-        """`former_fingerprint` gives the data's as releases before 0.4 worked it out."""
-        own = self.read_analysis().subject
-        same_data = own.data_fingerprint == subject.data_fingerprint
-        for kind, same, stored in (
-            ("model", own.model_fingerprint == subject.model_fingerprint, own.model),
-            ("input format", own.input_format == subject.input_format, own.input_format),
-            ("matching of values", own.matching == subject.matching, own.matching),
-            ("data", same_data or own.data_fingerprint == former_fingerprint(), own.data),
+        """Refuses a model, data or settings other than those that the run was analyzed with.
+
+        `former_fingerprint` gives the data's fingerprint as releases before 0.4 worked it out.
+        """
+        stored = self.read_analysis().subject
+        same_data = (
+            stored.data_fingerprint == subject.data_fingerprint
+            or stored.data_fingerprint == former_fingerprint()
+        )
+        for kind, same, stored_name in (
+            ("model", stored.model_fingerprint == subject.model_fingerprint, stored.model),
+            ("input format", stored.input_format == subject.input_format, stored.input_format),
+            ("matching of values", stored.matching == subject.matching, stored.matching),
+            ("data", same_data, stored.data),
         ):
             if not same:
                 raise CompressError(
-                    f"The {kind} differs from what {self.folder} was analyzed with ({stored}, as "
-                    "it was then). Analyze into a new folder."
+                    f"The {kind} differs from what {self.folder} was analyzed with "
+                    f"({stored_name}, as it was then). Analyze into a new folder."
                 )
 
     def install(self, bundle: Path, plan: Plan, proof: PruneResult) -> None:
-        """A different earlier result, an edited plan included, moves to `earlier/NUMBER`. Files
-        that a user has put in the bundle's folder stay there."""
+        """Puts a bundle, its plan and its result in their places in the run.
+
+        A different earlier result, an edited plan included, moves to `earlier/NUMBER`. Files that a
+        user has put in the bundle's folder stay there.
+        """
         staged = self.work / "staged"
         shutil.rmtree(staged, ignore_errors=True)
         shutil.copytree(bundle, staged / self.bundle.name)
         plan.save(staged / self.plan.name)
         proof.write(staged / self.proof.name)
-        same = all(
-            path.is_file() and filecmp.cmp(path, staged / path.relative_to(self.folder), False)
+        unchanged = all(
+            path.is_file()
+            and filecmp.cmp(path, staged / path.relative_to(self.folder), shallow=False)
             for path in (self.plan, self.bundle / MANIFEST)
         )
-        if same:  # Its files may still be damaged.
+        if unchanged:  # The installed files may still be damaged, so they are replaced.
             for file in (staged / self.bundle.name).iterdir():
                 file.replace(self.bundle / file.name)
             (staged / self.proof.name).replace(self.proof)
@@ -124,19 +136,21 @@ class Run:
         shutil.rmtree(staged)
 
     def _replace_with(self, staged: Path) -> None:
+        """Archives the installed result, and moves the staged one into its place."""
         numbered = (self.folder / "earlier" / str(number) for number in count(1))
-        aside = next(path for path in numbered if not path.exists())
+        archive = next(path for path in numbered if not path.exists())
         for path in (self.bundle, self.plan, self.proof):
             if path.exists():
-                aside.mkdir(parents=True, exist_ok=True)
-                path.rename(aside / path.name)
+                archive.mkdir(parents=True, exist_ok=True)
+                path.rename(archive / path.name)
             (staged / path.name).rename(path)
-        for file in (aside / self.bundle.name).glob("*"):
+        for file in (archive / self.bundle.name).glob("*"):
             if file.name not in BUNDLE_FILES:
                 file.rename(self.bundle / file.name)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
+        """Holds the run's lock, or fails at once if another command does."""
         self.work.mkdir(parents=True, exist_ok=True)
         try:
             with FileLock(self.work / "lock", blocking=False):

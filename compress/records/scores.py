@@ -34,6 +34,8 @@ ERROR_CLASSES: dict[ErrorClass, str] = {
 
 
 class Verdict(Record):
+    """One prediction, judged by every metric."""
+
     sql: str
     exact_match: bool
     leaderboard_exact_match: bool
@@ -95,11 +97,15 @@ class BudgetVerdict(Record):
 
 
 class Components(Record):
+    """One prediction's partial credit: its PCM-F1, from 0 to 1, and which clauses are right."""
+
     f1: float
     clauses: dict[str, bool]
     """Such as "where values": whether they are the gold query's, for those that it has."""
 
 
 class ComponentScores(Record):
+    """Partial credit over many predictions."""
+
     pcm_f1: float
     by_clause: dict[str, float]

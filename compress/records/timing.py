@@ -5,7 +5,10 @@ from compress.records.scores import Accuracy, Difference
 
 
 class System(Record):
-    """Times run from question text to SQL text, one question at a time, in milliseconds."""
+    """One system's speed and accuracy in a benchmark.
+
+    Times run from question text to SQL text, one question at a time, in milliseconds.
+    """
 
     name: str
     threads: int

@@ -11,10 +11,13 @@ Method = Literal["lora", "full", "prefix"]
 
 
 class Recipe(Record):
+    """The settings of a fine-tuning run."""
+
     method: Method = "lora"
     minutes: float | None = None
-    """For the whole command. Without them, the length is counted in questions."""
+    """The time allowed for the whole command. Without it, the length is counted in questions."""
     rate: float | None = None
+    """The learning rate."""
     align: bool = False
     matching: Matching = "exact"
 
@@ -28,9 +31,9 @@ class FinetuneResult(Document):
     fingerprints: tuple[str, ...]
     """Of the starting model, and of the training and the dev questions."""
     questions: int
-    """That it was trained on."""
+    """How many questions it was trained on."""
     scores: tuple[tuple[int, float], ...]
-    """On the choosing half, each after so many steps. The last of the highest was kept."""
+    """(step, score on the choosing half) for each checkpoint that was evaluated."""
     judged: int | None = None
     """The questions behind each of those scores. Release 0.3.0 did not store it."""
     before: Accuracy
@@ -40,4 +43,6 @@ class FinetuneResult(Document):
 
     @property
     def kept(self) -> int:
-        return max(reversed(self.scores), key=lambda own: own[1])[0]
+        """The step of the checkpoint that was kept: the last of those with the highest score."""
+        best = max(score for _, score in self.scores)
+        return next(step for step, score in reversed(self.scores) if score == best)
