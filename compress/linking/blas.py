@@ -1,4 +1,4 @@
-"""Once woken, the threads of numpy's BLAS spin for longer than a whole answer takes."""
+"""Keeps numpy's BLAS on one thread. Once woken, its others spin for longer than an answer takes."""
 
 import os
 from collections.abc import Iterator
@@ -8,21 +8,21 @@ from threading import Lock
 
 from threadpoolctl import ThreadpoolController
 
-_limiting = Lock()
+_limit_lock = Lock()
 if hasattr(os, "register_at_fork"):  # A child must inherit neither the lock nor the limit.
     os.register_at_fork(
-        before=_limiting.acquire,
-        after_in_parent=_limiting.release,
-        after_in_child=_limiting.release,
+        before=_limit_lock.acquire,
+        after_in_parent=_limit_lock.release,
+        after_in_child=_limit_lock.release,
     )
 
 
 @cache
-def _libraries() -> ThreadpoolController:
+def _blas_libraries() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    with _limiting, _libraries().limit(limits=1):
+    with _limit_lock, _blas_libraries().limit(limits=1):
         yield

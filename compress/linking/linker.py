@@ -1,7 +1,7 @@
-"""A small network that reads a question beside a schema, before the model does.
+"""The schema linker: a small network that reads a question beside a schema, before the model does.
 
-It says which names the answer will need, so that the others can be left out of the input, and it
-is the drafter's trained head: it says where each name will stand, and how the query will be built.
+It predicts which names the answer will need, so that the others can be left out of the input. It is
+also the draft model's trained head: it predicts each name's clause, and how the query is built.
 """
 
 from collections.abc import Mapping, Set
@@ -14,16 +14,27 @@ import numpy as np
 from compress.data.serialise import Prompt, Shown
 from compress.db.schema import Schema
 from compress.linking.blas import one_blas_thread
-from compress.linking.features import LinkerFeatures, QuestionFeatures, SchemaFeatures, WordEmbedder
+from compress.linking.features import (
+    SHARP_COVERAGE,
+    VALUE_SHARE,
+    LinkerFeatures,
+    QuestionFeatures,
+    SchemaFeatures,
+    WordEmbedder,
+)
 from compress.records.cuts import Focus
 from compress.records.manifest import DraftModel
 
-_UNWANTED = 1e-9
+_UNWANTED_FACTOR = 1e-9
 ROUNDS = 2
-"""Of passing evidence between joined tables, which finds a table that only links two others."""
+"""Of message passing between joined tables, which finds a table that only links two others."""
+
+Weights = Mapping[str, Any]
 
 
 class Role(IntEnum):
+    """What a name does in a query. The linker has one output for each name and role."""
+
     NEEDED = 0
     FIRST = 1  # the query's first table, or its first column
     SELECTED = 2
@@ -33,118 +44,149 @@ class Role(IntEnum):
     ORDERED = 6
 
 
-def network(
-    weights: Mapping[str, Any], schema: SchemaFeatures, asked: QuestionFeatures
-) -> tuple[Any, Any]:
-    """Logits: [N, role], and one for each of the habits' choices. It runs on numpy and on torch."""
+def network(weights: Weights, schema: SchemaFeatures, asked: QuestionFeatures) -> tuple[Any, Any]:
+    """The linker's forward pass: logits [N, role], and one for each of the draft model's choices.
 
-    def relu(values: Any) -> Any:
-        return values * (values > 0)
+    It uses only operators that numpy and torch share, so that serving and training both run it.
+    """
+    words, names = _encode(weights, schema, asked)
+    for step in range(ROUNDS):
+        names = _pass_messages(weights, schema, names, step)
+    role_logits = names @ weights["roles"] - 3
+    return role_logits, _choice_logits(weights, schema, words, role_logits)
 
-    def gather(members: Any, values: Any) -> Any:
-        """A soft maximum over each row's members."""
-        return (members @ (values * values) + 1e-6) ** 0.5
 
-    def over(axis: int, values: Any) -> Any:
-        return ((values * values).sum(axis) + 1e-6) ** 0.5
-
-    this, last = asked.meanings[..., 1:, :], asked.meanings[..., :-1, :]
-    words = relu(this @ weights["word"] + last @ weights["last word"]) * asked.present
-    meanings = schema.meanings @ weights["name"]
+def _encode(weights: Weights, schema: SchemaFeatures, asked: QuestionFeatures) -> tuple[Any, Any]:
+    """The hidden states of the words, and those of the names, pooled from each word-name pair."""
+    current, previous = asked.meanings[..., 1:, :], asked.meanings[..., :-1, :]
+    words = _relu(current @ weights["word"] + previous @ weights["last word"]) * asked.word_mask
+    name_topics = schema.meanings @ weights["name"]
     pairs = (
         asked.pairs @ weights["pair"]
-        + (this @ weights["topic"])[..., None, :] * meanings
+        + (current @ weights["topic"])[..., None, :] * name_topics
         + (words @ weights["context"] + weights["pair bias"])[..., None, :]
     )
-    names = relu(
-        over(-3, relu(pairs) * asked.present[..., None]) @ weights["pairs"]
+    names = _relu(
+        _l2_pool(_relu(pairs) * asked.word_mask[..., None], axis=-3) @ weights["pairs"]
         + asked.names @ weights["facts"]
-        + (meanings @ weights["meaning"] + weights["name bias"])
+        + (name_topics @ weights["meaning"] + weights["name bias"])
     )
-    for step in range(ROUNDS):
-        tables = relu(
-            schema.heads @ names @ weights[f"head {step}"]
-            + gather(schema.members, names) @ weights[f"members {step}"]
-        )
-        around = (
-            tables @ weights[f"table {step}"]
-            + gather(schema.neighbours, tables) @ weights[f"neighbours {step}"]
-            + over(-2, tables)[..., None, :] @ weights[f"schema {step}"]
-        )
-        joined = schema.keys.T @ (tables @ weights[f"keys {step}"])
-        names = relu(names + (schema.heads + schema.members).T @ around + joined)
-    roles = names @ weights["roles"] - 3
-    counts = (1 / (1 + 2.718 ** -roles.clip(-20, 20))).swapaxes(-1, -2)
-    gist = relu(
-        over(-2, words) @ weights["words"]
-        + (counts @ schema.heads.sum(0)) @ weights["table counts"]
-        + (counts @ schema.members.sum(0)) @ weights["column counts"]
+    return words, names
+
+
+def _pass_messages(weights: Weights, schema: SchemaFeatures, names: Any, step: int) -> Any:
+    """One round: from names to their tables, between joined tables, and back to the names."""
+    tables = _relu(
+        schema.table_names @ names @ weights[f"head {step}"]
+        + _l2_pool_groups(schema.table_columns, names) @ weights[f"members {step}"]
+    )
+    messages = (
+        tables @ weights[f"table {step}"]
+        + _l2_pool_groups(schema.neighbours, tables) @ weights[f"neighbours {step}"]
+        + _l2_pool(tables, axis=-2)[..., None, :] @ weights[f"schema {step}"]
+    )
+    from_joined = schema.join_columns.T @ (tables @ weights[f"keys {step}"])
+    return _relu(names + (schema.table_names + schema.table_columns).T @ messages + from_joined)
+
+
+def _choice_logits(weights: Weights, schema: SchemaFeatures, words: Any, role_logits: Any) -> Any:
+    """Predicts the query's shape from the words, and from how many names have each role."""
+    role_probs = (1 / (1 + 2.718 ** -role_logits.clip(-20, 20))).swapaxes(-1, -2)
+    summary = _relu(
+        _l2_pool(words, axis=-2) @ weights["words"]
+        + (role_probs @ schema.table_names.sum(0)) @ weights["table counts"]
+        + (role_probs @ schema.table_columns.sum(0)) @ weights["column counts"]
         + weights["gist bias"][0]
     )
-    return roles, gist @ weights["choices"]
+    return summary @ weights["choices"]
+
+
+def _relu(values: Any) -> Any:
+    return values * (values > 0)
+
+
+def _l2_pool(values: Any, axis: int) -> Any:
+    """The norm along an axis, as a smooth maximum."""
+    return ((values * values).sum(axis) + 1e-6) ** 0.5
+
+
+def _l2_pool_groups(groups: Any, values: Any) -> Any:
+    """The norm over the values that each row of the 0/1 matrix `groups` selects."""
+    return (groups @ (values * values) + 1e-6) ** 0.5
 
 
 @dataclass(frozen=True)
 class LinkScores:
-    """For one question."""
+    """The linker's output for one question."""
 
     schema: Schema
     chances: np.ndarray
-    """[N, role]"""
-    odds: list[float]
-    """How much likelier than usual each of the habits' choices is."""
+    """[N, role]: the probability that each name has each role."""
+    choice_odds: list[float]
+    """How much likelier each of the draft model's choices is than its n-grams say."""
     evidence: QuestionFeatures
 
     def without_tables(self, unwanted: Set[str]) -> "LinkScores":
-        """They then rank last, and no focus keeps them."""
-        chances = self.chances.copy()
-        owners = [self.schema.tables[table].name for table, _ in self.schema.places]
-        chances[[name in unwanted for name in owners]] *= _UNWANTED
-        return replace(self, chances=chances)
+        """Scales these tables' probabilities down, so they rank last and no focus keeps them."""
+        probs = self.chances.copy()
+        tables = [self.schema.tables[table].name for table, _ in self.schema.places]
+        probs[[table in unwanted for table in tables]] *= _UNWANTED_FACTOR
+        return replace(self, chances=probs)
 
     def shown(self, focus: Focus) -> Shown:
-        """The likeliest table always stays, and so does a table's likeliest column."""
-        needed, start, rows = self.chances[:, Role.NEEDED].tolist(), 0, []
-        for own in self.schema.tables:
-            rows.append(needed[start : (start := start + 1 + len(own.columns))])
-        least = min(focus.tables, max(row[0] for row in rows))
+        """Selects the tables and columns that reach the thresholds of a focus.
+
+        The likeliest table always stays, and so does each table's likeliest column.
+        """
+        needed = self.chances[:, Role.NEEDED].tolist()
+        table_probs, column_probs, start = [], [], 0
+        for table in self.schema.tables:
+            end = start + 1 + len(table.columns)
+            table_probs.append(needed[start])
+            column_probs.append(needed[start + 1 : end])
+            start = end
+        table_threshold = min(focus.tables, max(table_probs))
         shown = {}
-        for table, (whole, *columns) in enumerate(rows):
-            if whole >= least:
-                floor = min(focus.columns, max(columns, default=0))
-                shown[table] = [column for column, chance in enumerate(columns) if chance >= floor]
+        for index, probs in enumerate(column_probs):
+            if table_probs[index] >= table_threshold:
+                threshold = min(focus.columns, max(probs, default=0))
+                shown[index] = [column for column, prob in enumerate(probs) if prob >= threshold]
         return shown
 
     def ranking(self) -> list[int]:
         """The tables, the likeliest first."""
-        names = [index for index, (_, column) in enumerate(self.schema.places) if column < 0]
-        return np.argsort(-self.chances[names, Role.NEEDED], kind="stable").tolist()
+        table_rows = [index for index, (_, column) in enumerate(self.schema.places) if column < 0]
+        return np.argsort(-self.chances[table_rows, Role.NEEDED], kind="stable").tolist()
 
 
 class Linker:
-    def __init__(self, draft_model: DraftModel, meaning: WordEmbedder) -> None:
+    """Runs the network in numpy. Without trained weights, it goes by spelling and values."""
+
+    def __init__(self, draft_model: DraftModel, embed: WordEmbedder) -> None:
         self._weights = {
             name: np.array(rows, np.float32) for name, rows in draft_model.linker.items()
         }
-        self._meaning = meaning
+        self._embed = embed
 
     def prepare(self, schema: Schema) -> LinkerFeatures:
-        return LinkerFeatures(schema, self._meaning)
+        return LinkerFeatures(schema, self._embed)
 
     def links(self, linker_features: LinkerFeatures, prompt: Prompt) -> LinkScores:
+        """Scores the names of the prompt's schema, whose `prepare` gave `linker_features`."""
         with one_blas_thread():
-            return self._links(linker_features, prompt)
+            schema = linker_features.outline
+            question = linker_features.evidence(prompt.question, prompt.values)
+            if not self._weights:
+                return LinkScores(prompt.schema, _untrained_probs(schema, question), [], question)
+            role_logits, choice_logits = network(self._weights, schema, question)
+            probs = 0.5 + 0.5 * np.tanh(role_logits / 2)  # A sigmoid that cannot overflow.
+            choice_odds = np.exp(choice_logits.clip(-9, 9)).tolist()
+            return LinkScores(prompt.schema, probs, choice_odds, question)
 
-    def _links(self, linker_features: LinkerFeatures, prompt: Prompt) -> LinkScores:
-        schema, asked = prompt.schema, linker_features.evidence(prompt.question, prompt.values)
-        if not self._weights:  # A checkpoint has none, and goes by spelling and matched values.
-            spelled = np.maximum(asked.names[:, 3:4], asked.names[:, 1:2]) * 0.7
-            spelled += (
-                0.2
-                * linker_features.outline.heads.T
-                @ (linker_features.outline.members @ spelled).clip(max=1)
-            )
-            return LinkScores(schema, np.repeat(0.02 + spelled, len(Role), 1), [], asked)
-        roles, choices = network(self._weights, linker_features.outline, asked)
-        odds = np.exp(choices.clip(-9, 9)).tolist()
-        return LinkScores(schema, 0.5 + 0.5 * np.tanh(roles / 2), odds, asked)
+
+def _untrained_probs(schema: SchemaFeatures, question: QuestionFeatures) -> np.ndarray:
+    """[N, role]: a name is likely if the question spells it or has one of its values, and a table
+    also if its columns are."""
+    scores = np.maximum(question.names[:, [SHARP_COVERAGE]], question.names[:, [VALUE_SHARE]]) * 0.7
+    scores += 0.2 * schema.table_names.T @ (schema.table_columns @ scores).clip(max=1)
+    return np.repeat(0.02 + scores, len(Role), 1)
