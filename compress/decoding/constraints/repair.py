@@ -1,13 +1,15 @@
-"""The search for an answer that SQLite accepts, where the model's own was refused.
+"""Best-first search for an answer that SQLite accepts, where the greedy answer was refused.
 
-A *walk* is greedy decoding from some beginning, until the guard objects. The tokens that it passed
-over begin later walks, in the order of their *regret*: the nats by which they were less likely.
+A rollout decodes greedily from a prefix until the guard objects. Each token that it passed over
+gives a new prefix, whose cost is the nats by which its tokens were less likely than the greedy
+ones, plus penalties. The cheapest prefix is rolled out next.
 """
 
 import heapq
 import re
 from collections.abc import Iterator, Sequence
 from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,26 +17,38 @@ from compress.data.tokens import Vocabulary
 from compress.decoding.constraints.guard import Guard, Objection
 from compress.decoding.kv_tree import KVTree, TokenPath
 from compress.decoding.literals.hold import StringHold
-from compress.decoding.speculative.drafter import Drafter, Reading, echo
+from compress.decoding.speculative.drafter import Drafter, Hypothesis, ngram_lookup
 
-_MAX_TOKENS = 80
-"""That the walks may write in all, beyond the refused answer."""
-_RIVALS = 4
-_MAX_REGRET = 14.0
-_DOUBT = 10.0
-"""The regret of overruling the guard."""
-_BLAMELESS = 3.0
-"""Added where a token has no clear part in what the guard objected to."""
-_DRAFTED = 8
+_TOKEN_BUDGET = 80
+"""The tokens that all rollouts together may write, beyond those of the refused answer."""
+_TOP_K = 4
+_MAX_COST = 14.0
+_OVERRULE_PENALTY = 10.0
+"""For going on past an objection that is not final."""
+_UNBLAMED_PENALTY = 3.0
+"""For changing a token that has no clear part in what the guard objected to."""
+_DRAFT_SIZE = 8
 
-Start = tuple[float, TokenPath, frozenset[int | str]]
-"""Its regret, its tokens, and the doubts that it overrules."""
+
+class _Prefix(NamedTuple):
+    """A node of the search, from which a rollout starts."""
+
+    cost: float
+    tokens: TokenPath
+    overruled: frozenset[int | str]
+    """The keys of the objections that it ignores."""
+
+
+class _NextToken(NamedTuple):
+    token: int
+    cost: float
+    """The nats by which it is less likely than the greedy token."""
 
 
 class Repair:
     def __init__(
         self,
-        branches: KVTree,
+        kv_tree: KVTree,
         guard: Guard,
         vocabulary: Vocabulary,
         failed: TokenPath,
@@ -42,106 +56,129 @@ class Repair:
         drafter: Drafter | None,
         hold: StringHold | None,
     ) -> None:
-        self._branches, self._guard, self._vocabulary = branches, guard, vocabulary
-        self._failed, self._limit, self._drafter = failed, limit, drafter
-        self._hold = hold
-        self._readings: dict[TokenPath, list[Reading]] = {}
-        self._lead = vocabulary.lead_length(failed)
-        self._choices: dict[TokenPath, list[tuple[int, float]]] = {}
-        self._starts: list[Start] = [(0.0, failed[: self._lead], frozenset())]
-        self._left = _MAX_TOKENS
+        """`failed` is the refused answer, and `limit` the most tokens that an answer may have."""
+        self._kv_tree, self._guard, self._vocabulary = kv_tree, guard, vocabulary
+        self._failed, self._limit = failed, limit
+        self._drafter, self._hold = drafter, hold
+        self._sql_start = vocabulary.lead_length(failed)
+        """Some models write the database's name first, which the search leaves alone."""
+        self._hypotheses: dict[TokenPath, list[Hypothesis]] = {}
+        self._next_tokens: dict[TokenPath, list[_NextToken]] = {}
+        self._frontier = [_Prefix(0.0, failed[: self._sql_start], frozenset())]
+        self._budget = _TOKEN_BUDGET
 
     def search(self) -> TokenPath | None:
-        while self._starts and self._left > 0:
-            if found := self._walk(*heapq.heappop(self._starts)):
-                return found
-        return None
-
-    def _walk(
-        self, regret: float, answer: TokenPath, overruled: frozenset[int | str]
-    ) -> TokenPath | None:
-        first = len(answer)
-        while not (objection := self._objection(answer, overruled)):
-            if answer[-1:] == (self._vocabulary.end,):
+        """Returns the first whole answer that the guard lets pass, if the budget reaches one."""
+        while self._frontier and self._budget > 0:
+            prefix = heapq.heappop(self._frontier)
+            answer, objection = self._roll_out(prefix)
+            if objection is None:
                 return answer
-            if len(answer) >= self._limit or self._left <= 0:
-                objection = Objection(0, "", final=True)
-                break
-            self._left -= answer != self._failed[: len(answer)]
-            answer += (self._next(answer)[0][0],)
-        if not objection.final:
-            self._push(regret + _DOUBT, answer, overruled | {_key(objection)})
-        blamed = set(self._blamed(answer, objection))
-        for place in range(first, len(answer)):
-            for token, own in self._choices[answer[:place]][1:]:
-                cost = regret + own + _BLAMELESS * (place not in blamed)
-                self._push(cost, (*answer[:place], token), overruled)
+            self._expand(prefix, answer, objection)
         return None
 
-    def _push(self, regret: float, answer: TokenPath, overruled: frozenset[int | str]) -> None:
-        if regret < _MAX_REGRET:
-            heapq.heappush(self._starts, (regret, answer, overruled))
+    def _roll_out(self, prefix: _Prefix) -> tuple[TokenPath, Objection | None]:
+        """Decodes greedily to the end of the answer, or to the first objection."""
+        answer = prefix.tokens
+        while True:
+            objection = self._first_objection(answer, prefix.overruled)
+            if objection or answer[-1:] == (self._vocabulary.end,):
+                return answer, objection
+            if len(answer) >= self._limit or self._budget <= 0:
+                return answer, Objection(0, "", final=True)
+            if answer != self._failed[: len(answer)]:
+                self._budget -= 1
+            answer += (self._top_tokens(answer)[0].token,)
 
-    def _objection(self, answer: TokenPath, overruled: frozenset[int | str]) -> Objection | None:
-        found = self._guard.objections(answer[self._lead :]) if answer[self._lead :] else ()
-        return next((own for own in found if own.final or _key(own) not in overruled), None)
+    def _expand(self, prefix: _Prefix, answer: TokenPath, objection: Objection) -> None:
+        """Adds the ways around an objection: to overrule it, or to change a rollout's token."""
+        if not objection.final:
+            overruled = prefix.overruled | {objection.key}
+            self._push(_Prefix(prefix.cost + _OVERRULE_PENALTY, answer, overruled))
+        blamed = set(self._blamed_positions(answer, objection))
+        for position in range(len(prefix.tokens), len(answer)):
+            before = answer[:position]
+            for runner_up in self._next_tokens[before][1:]:
+                cost = prefix.cost + runner_up.cost
+                if position not in blamed:
+                    cost += _UNBLAMED_PENALTY
+                self._push(_Prefix(cost, (*before, runner_up.token), prefix.overruled))
 
-    def _next(self, answer: TokenPath) -> list[tuple[int, float]]:
-        """The likeliest tokens, each with its regret."""
-        if answer not in self._choices:
-            if answer not in self._branches:
-                self._branches.feed([own for own in self._draft(answer) if len(own) < self._limit])
-            quote = reduce(self._vocabulary.open_quote, answer, "")
-            tokens, (logits,) = self._branches.logits([answer], listed=not quote)
-            if quote:  # No shortlist will do there, and no other letter would mend the query.
-                token = int(logits.argmax())
-                if self._hold:
-                    token = self._hold.next_token(answer, quote, token, lambda: logits)
-                self._choices[answer] = [(token, 0.0)]
-            else:
-                best = np.argpartition(-logits, _RIVALS)[:_RIVALS]
-                ranked = sorted([(float(logits[n]), tokens[n]) for n in best], reverse=True)
-                self._choices[answer] = [(token, ranked[0][0] - logit) for logit, token in ranked]
-        return self._choices[answer]
+    def _push(self, prefix: _Prefix) -> None:
+        if prefix.cost < _MAX_COST:
+            heapq.heappush(self._frontier, prefix)
+
+    def _first_objection(
+        self, answer: TokenPath, overruled: frozenset[int | str]
+    ) -> Objection | None:
+        sql_ids = answer[self._sql_start :]
+        if not sql_ids:
+            return None
+        for objection in self._guard.objections(sql_ids):
+            if objection.final or objection.key not in overruled:
+                return objection
+        return None
+
+    def _top_tokens(self, answer: TokenPath) -> list[_NextToken]:
+        """The likeliest tokens after `answer`, the greedy one first."""
+        if answer not in self._next_tokens:
+            if answer not in self._kv_tree:
+                drafts = self._draft(answer)
+                self._kv_tree.feed([path for path in drafts if len(path) < self._limit])
+            self._next_tokens[answer] = self._rank_tokens(answer)
+        return self._next_tokens[answer]
+
+    def _rank_tokens(self, answer: TokenPath) -> list[_NextToken]:
+        quote = reduce(self._vocabulary.open_quote, answer, "")
+        # A string can need any token of the vocabulary.
+        tokens, (logits,) = self._kv_tree.logits([answer], listed=not quote)
+        if quote:  # No other letter in a string would make the query valid.
+            token = int(logits.argmax())
+            if self._hold:
+                token = self._hold.next_token(answer, quote, token, lambda: logits)
+            return [_NextToken(token, 0.0)]
+        top = np.argpartition(-logits, _TOP_K)[:_TOP_K]
+        ranked = sorted([(float(logits[index]), tokens[index]) for index in top], reverse=True)
+        best_logit, _ = ranked[0]
+        return [_NextToken(token, best_logit - logit) for logit, token in ranked]
 
     def _draft(self, answer: TokenPath) -> list[TokenPath]:
-        """It, and guesses at how it goes on, which is often as the refused answer did."""
-        written = [*self._failed, *answer]
+        """Returns `answer` and drafts of how it goes on, which is often as the refused one did."""
+        history = [*self._failed, *answer]
         if self._drafter is None:
-            again = echo(written)[0][:_DRAFTED]
-            return [(*answer, *again[:length]) for length in range(len(again) + 1)]
-        tree, nodes = (
-            self._drafter.draft(written, self._read(self._drafter, answer), _DRAFTED),
-            [answer],
-        )
+            repetition, _ = ngram_lookup(history)
+            drafted = repetition[:_DRAFT_SIZE]
+            return [(*answer, *drafted[:length]) for length in range(len(drafted) + 1)]
+        hypotheses = self._hypotheses_after(self._drafter, answer)
+        tree = self._drafter.draft(history, hypotheses, _DRAFT_SIZE)
+        paths = [answer]
         for token, parent in zip(tree.tokens[1:], tree.parents[1:], strict=True):
-            nodes.append((*nodes[parent], token))
-        self._readings.update(zip(nodes, tree.readings, strict=True))
-        return nodes
+            paths.append((*paths[parent], token))
+        self._hypotheses.update(zip(paths, tree.hypotheses, strict=True))
+        return paths
 
-    def _read(self, drafter: Drafter, answer: TokenPath) -> list[Reading]:
-        if len(answer) <= self._lead:
-            return drafter.begin()
-        if answer not in self._readings:
-            self._readings[answer] = drafter.advance(self._read(drafter, answer[:-1]), answer[-1])
-        return self._readings[answer]
+    def _hypotheses_after(self, drafter: Drafter, answer: TokenPath) -> list[Hypothesis]:
+        if len(answer) <= self._sql_start:
+            return drafter.initial_hypotheses()
+        if answer not in self._hypotheses:
+            before = self._hypotheses_after(drafter, answer[:-1])
+            self._hypotheses[answer] = drafter.advance(before, answer[-1])
+        return self._hypotheses[answer]
 
-    def _blamed(self, answer: TokenPath, objection: Objection) -> Iterator[int]:
-        """The tokens of the words at fault, of the tables, and around the place of the
-        objection."""
-        faulty, before = set(re.findall(r"\w+", objection.words.lower())), ""
-        for word, places in _words([self._vocabulary.piece(token) for token in answer]):
-            if before in ("from", "join") or objection.words.lower() in word or word in faulty:
-                yield from places
-            before = word
+    def _blamed_positions(self, answer: TokenPath, objection: Objection) -> Iterator[int]:
+        """Yields the positions of the words at fault, of the tables, and of the last tokens."""
+        fault = objection.words.lower()
+        faulty_words = set(re.findall(r"\w+", fault))
+        previous = ""
+        for word, positions in _words([self._vocabulary.piece(token) for token in answer]):
+            if previous in ("from", "join") or fault in word or word in faulty_words:
+                yield from positions
+            previous = word
         yield from range(max(len(answer) - 3, 0), len(answer))
 
 
-def _key(objection: Objection) -> int | str:
-    return objection.words if objection.place < 0 else objection.place
-
-
 def _words(pieces: Sequence[str]) -> Iterator[tuple[str, range]]:
+    """Joins subword pieces into lower-case words, each with the positions of its pieces."""
     starts = [n for n, piece in enumerate(pieces) if n == 0 or piece.startswith(("▁", " "))]
     for start, end in zip(starts, [*starts[1:], len(pieces)], strict=True):
         yield "".join(pieces[start:end]).strip("▁ ").lower(), range(start, end)

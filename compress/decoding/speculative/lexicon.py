@@ -7,45 +7,64 @@ from typing import NamedTuple
 from compress.data.serialise import Prompt
 from compress.data.tokens import Vocabulary
 from compress.db.schema import Schema
-from compress.decoding.speculative.shortlist import spellings
-from compress.decoding.speculative.symbols import ROLES, Context, Name, letter
+from compress.decoding.speculative.shortlist import tokens_with_punctuation
+from compress.decoding.speculative.symbols import ROLES, Context, Name, symbol_char
 from compress.linking.linker import LinkScores, Role
 from compress.records.manifest import DraftModel
 
-_UNLIKELY = 0.004
-"""A name with less chance of being needed is never guessed."""
+_MIN_NEEDED_PROB = 0.004
+"""A name that is less likely to be needed is never drafted."""
+_MIN_LIKELY_PROB = 0.1
+
+# Factors on the linker's odds for a name, given what the answer has named so far.
+_REPEATED_TABLE = 0.3
+_JOINABLE_TABLE = 3.0
+_COLUMN_OF_UNNAMED_TABLE = 0.03
+_JOIN_ON_NO_FOREIGN_KEY = 0.05
+_REPEATED_COLUMN = 0.1
 
 
 class Spelling(NamedTuple):
+    """One way to write a symbol."""
+
     tokens: list[int]
     weight: float
     name: int = 0
+    """The index of the table or the column that it spells."""
 
 
 class Trie:
-    """The spellings that share their first `depth` tokens. Branches are built when taken."""
+    """The spellings that share their first `depth` tokens. A child is built when it is visited."""
 
-    __slots__ = ("_children", "_depth", "_groups", "end", "likely", "name", "shares")
+    __slots__ = ("_by_token", "_children", "_depth", "end_prob", "likely", "name", "next_probs")
 
-    def __init__(self, group: list[Spelling], depth: int = 0) -> None:
-        self._depth, self.end, self.name = depth, 0.0, 0
-        self._groups: dict[int, list[Spelling]] = {}
+    def __init__(self, spellings: list[Spelling], depth: int = 0) -> None:
+        self._depth = depth
+        self._by_token: dict[int, list[Spelling]] = {}
         self._children: dict[int, Trie] = {}
-        self.shares: dict[int, float] = {}
-        total = sum([spelling.weight for spelling in group])
-        for spelling in group:
+        self.end_prob = 0.0
+        """That the spelling is complete here."""
+        self.name = 0
+        """The `Spelling.name` of the one that is."""
+        self.next_probs: dict[int, float] = {}
+        total = sum([spelling.weight for spelling in spellings])
+        for spelling in spellings:
+            prob = spelling.weight / total
             if len(spelling.tokens) == depth:
-                self.end += spelling.weight / total
+                self.end_prob += prob
                 self.name = spelling.name
             else:
                 token = spelling.tokens[depth]
-                self._groups.setdefault(token, []).append(spelling)
-                self.shares[token] = self.shares.get(token, 0.0) + spelling.weight / total
-        self.likely = [(token, share) for token, share in self.shares.items() if share > 0.1]
+                self._by_token.setdefault(token, []).append(spelling)
+                self.next_probs[token] = self.next_probs.get(token, 0.0) + prob
+        self.likely = [
+            (token, prob) for token, prob in self.next_probs.items() if prob > _MIN_LIKELY_PROB
+        ]
+        """The next tokens that are worth drafting."""
 
     def child(self, token: int) -> "Trie":
         if token not in self._children:
-            self._children[token] = Trie(self._groups[token], self._depth + 1)
+            self._children[token] = Trie(self._by_token[token], self._depth + 1)
         return self._children[token]
 
 
@@ -57,23 +76,31 @@ class SchemaNames:
         self.names = [schema.name(*place).lower() for place in schema.places]
         distinct = set(self.names)
         self.spaced = {name: vocabulary.encode(name) for name in distinct}
+        """Each name's tokens after a space."""
         self.bare = {name: vocabulary.encode_bare(name) for name in distinct}
+        """Each name's tokens with no space before it."""
         self.tokens = {name: {*self.spaced[name], *self.bare[name]} for name in distinct}
+        """All the tokens that each name may need."""
         for name in distinct:
             if not name[-1:].isalpha():
-                self.tokens[name].update(spellings([name], vocabulary))
-        self.roles = {letter(vocabulary.encode(word)[0]): role for word, role in ROLES.items()}
-        place = {table.name.lower(): index for index, table in enumerate(schema.tables)}
-        self.links: dict[tuple[int, int], set[str]] = {}
-        """For two tables, the columns by which they are joined."""
-        for (table, column), (other, key) in schema.foreign_keys:
-            first, second = place.get(table.lower(), -1), place.get(other.lower(), -1)
-            for pair in ((first, second), (second, first)):
-                self.links.setdefault(pair, set()).update((column.lower(), key.lower()))
+                self.tokens[name].update(tokens_with_punctuation([name], vocabulary))
+        self.roles = {
+            symbol_char(vocabulary.encode(keyword)[0]): role for keyword, role in ROLES.items()
+        }
+        """The role of a column, by `Context.clause`."""
+        self.join_columns = _join_columns(schema)
+
+
+class _LikelyName(NamedTuple):
+    place: int
+    """Its index in `Schema.places`."""
+    table: int
+    name: str
+    role_probs: list[float]
 
 
 class Lexicon:
-    """For one question. The weights steer drafts only, and never change an answer."""
+    """Spells symbols for one question. Its weights steer drafts, and never change an answer."""
 
     def __init__(
         self,
@@ -85,79 +112,105 @@ class Lexicon:
         numbers: Sequence[str],
     ) -> None:
         """`strings` and `numbers` are the question's values, the likeliest first."""
-        self.draft_model, self.vocabulary, self.odds = draft_model, names.vocabulary, links.odds
-        self._names, self._prompt = names, prompt
-        self.lead = names.vocabulary.lead(prompt.schema.db_id)
-        self._tables: list[tuple[int, str, list[float]]] = []
-        self._columns: list[tuple[int, int, str, list[float]]] = []
-        likely = (links.chances[:, Role.NEEDED] > _UNLIKELY).nonzero()[0]
-        for index, chances in zip(likely.tolist(), links.chances[likely].tolist(), strict=True):
-            table, column = links.schema.places[index]
-            if column < 0:
-                self._tables.append((table, names.names[index], chances))
-            else:
-                self._columns.append((index, table, names.names[index], chances))
-        encode, bare = names.vocabulary.encode, names.vocabulary.encode_bare
+        vocabulary = names.vocabulary
+        self.draft_model, self.choice_odds = draft_model, links.choice_odds
+        self.lead = vocabulary.lead(prompt.schema.db_id)
+        self._names, self._prompt, self._numbers = names, prompt, numbers
+        self._tables: list[_LikelyName] = []
+        self._columns: list[_LikelyName] = []
+        likely = (links.chances[:, Role.NEEDED] > _MIN_NEEDED_PROB).nonzero()[0]
+        for place, role_probs in zip(likely.tolist(), links.chances[likely].tolist(), strict=True):
+            table, column = links.schema.places[place]
+            group = self._tables if column < 0 else self._columns
+            group.append(_LikelyName(place, table, names.names[place], role_probs))
         self._literals: dict[int, list[Spelling]] = {
-            Name.STRING: [Spelling(bare(text), 1 / rank) for rank, text in enumerate(strings, 1)],
-            Name.NUMBER: [Spelling(encode(number), 1) for number in numbers],
+            Name.STRING: [
+                Spelling(vocabulary.encode_bare(text), 1 / rank)
+                for rank, text in enumerate(strings, 1)
+            ],
+            Name.NUMBER: [Spelling(vocabulary.encode(number), 1) for number in numbers],
             Name.OTHER: [],
         }
-        self._numbers = numbers
         self._tries: dict[object, Trie] = {}
 
     def tokens(self) -> set[int]:
-        """The shortlist: SQL, the input, and its names and numbers wherever they may stand."""
-        known, tables = self._names.tokens, self._prompt.schema.tables
-        return set(self.draft_model.tokens).union(
-            self._prompt.ids,
-            spellings(self._numbers, self.vocabulary) if self._numbers else (),
-            *[known[name.lower()] for table in tables for name in (table.name, *table.columns)],
-        )
+        """The output shortlist: SQL, the input, and each spelling of its names and numbers."""
+        shortlist = {*self.draft_model.tokens, *self._prompt.ids}
+        if self._numbers:
+            shortlist.update(tokens_with_punctuation(self._numbers, self._names.vocabulary))
+        for table in self._prompt.schema.tables:
+            for name in (table.name, *table.columns):
+                shortlist |= self._names.tokens[name.lower()]
+        return shortlist
 
     def trie(self, symbol: int, context: Context) -> Trie:
+        """The ways to spell a symbol, weighted for this context."""
         if symbol >= 0:
-            return _word(symbol)
-        key = symbol if symbol in self._literals else (symbol, *context[:3], context.columns)
+            return _single_token_trie(symbol)
+        key: object = symbol
+        if symbol not in self._literals:
+            key = (symbol, context.clause, context.aliased, context.tables, context.columns)
         if key not in self._tries:
             self._tries[key] = Trie(self._spellings(symbol, context))
         return self._tries[key]
 
     def _spellings(self, symbol: int, context: Context) -> list[Spelling]:
-        names, seen = self._names, context.tables
         if symbol in self._literals:
             return self._literals[symbol]
         if symbol == Name.TABLE:
-            role = Role.JOINED if seen else Role.FIRST
-            return [
-                Spelling(names.spaced[name], _odds(chances[role]) * self._nearness(t, seen), t)
-                for t, name, chances in self._tables
-            ]
-        role = names.roles.get(context.clause, Role.NEEDED)
-        if role == Role.SELECTED and not seen and not context.columns:
-            role = Role.FIRST
-        spelled = names.spaced if symbol == Name.COLUMN else names.bare
-        keys = set().union(*[names.links.get((seen[-1], other), ()) for other in seen[:-1]])
-        found = []
-        for index, table, name, chances in self._columns:
-            weight = _odds(chances[role]) * (0.03 if seen and table not in seen else 1.0)
-            if symbol == Name.KEY:
-                weight *= 1.0 if name in keys else 0.05
-            elif index in context.columns:
-                weight *= 0.1
-            found.append(Spelling(spelled[name], weight, index))
-        return found
+            return self._table_spellings(context.tables)
+        return self._column_spellings(symbol, context)
 
-    def _nearness(self, table: int, seen: tuple[int, ...]) -> float:
-        if table in seen:
-            return 0.3
-        return 3.0 if seen and (seen[-1], table) in self._names.links else 1.0
+    def _table_spellings(self, named_tables: tuple[int, ...]) -> list[Spelling]:
+        role = Role.JOINED if named_tables else Role.FIRST
+        spellings = []
+        for _, table, name, role_probs in self._tables:
+            weight = _smoothed_odds(role_probs[role])
+            if table in named_tables:
+                weight *= _REPEATED_TABLE
+            elif named_tables and (named_tables[-1], table) in self._names.join_columns:
+                weight *= _JOINABLE_TABLE
+            spellings.append(Spelling(self._names.spaced[name], weight, table))
+        return spellings
+
+    def _column_spellings(self, symbol: int, context: Context) -> list[Spelling]:
+        names, named_tables = self._names, context.tables
+        role = names.roles.get(context.clause, Role.NEEDED)
+        if role == Role.SELECTED and not named_tables and not context.columns:
+            role = Role.FIRST
+        tokens_of = names.spaced if symbol == Name.COLUMN else names.bare
+        foreign_keys: set[str] = set()
+        for earlier in named_tables[:-1]:
+            foreign_keys.update(names.join_columns.get((named_tables[-1], earlier), ()))
+        spellings = []
+        for place, table, name, role_probs in self._columns:
+            weight = _smoothed_odds(role_probs[role])
+            if named_tables and table not in named_tables:
+                weight *= _COLUMN_OF_UNNAMED_TABLE
+            if symbol == Name.KEY:
+                if name not in foreign_keys:
+                    weight *= _JOIN_ON_NO_FOREIGN_KEY
+            elif place in context.columns:
+                weight *= _REPEATED_COLUMN
+            spellings.append(Spelling(tokens_of[name], weight, place))
+        return spellings
+
+
+def _join_columns(schema: Schema) -> dict[tuple[int, int], set[str]]:
+    """For two tables in either order, the columns of the foreign keys between them."""
+    index_of = {table.name.lower(): index for index, table in enumerate(schema.tables)}
+    columns: dict[tuple[int, int], set[str]] = {}
+    for (table, column), (other_table, other_column) in schema.foreign_keys:
+        first, second = index_of.get(table.lower(), -1), index_of.get(other_table.lower(), -1)
+        for pair in ((first, second), (second, first)):
+            columns.setdefault(pair, set()).update((column.lower(), other_column.lower()))
+    return columns
 
 
 @cache
-def _word(token: int) -> Trie:
+def _single_token_trie(token: int) -> Trie:
     return Trie([Spelling([token], 1)])
 
 
-def _odds(chance: float) -> float:
-    return (chance + 1e-4) / (1.2 - chance)
+def _smoothed_odds(prob: float) -> float:
+    return (prob + 1e-4) / (1.2 - prob)

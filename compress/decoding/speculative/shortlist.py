@@ -1,4 +1,5 @@
-"""The tokens that the output layer scores for any question."""
+"""The part of the output shortlist, the tokens that the output layer scores, that is the same for
+every question."""
 
 from collections.abc import Iterable
 from string import ascii_uppercase, digits
@@ -10,17 +11,23 @@ _SQL = (
     "order asc desc limit union all intersect except exists left inner count(*) count(distinct "
     "sum( avg( min( max( (select t1. t2. t3. t4. t5. t6. = != > >= < <= + - * / , ) ( ' \" % ;"
 )
-_NUMBERS = (*range(101), *(digit * 10**power for digit in (1, 2, 5) for power in range(2, 7)))
+_ROUND_NUMBERS = [digit * 10**power for digit in (1, 2, 5) for power in range(2, 7)]
+_NUMBERS = (*range(101), *_ROUND_NUMBERS)
 
 
 def common_tokens(vocabulary: Vocabulary) -> set[int]:
-    """SQL, round numbers, and the capitals that a code can begin with."""
+    """The tokens of SQL, of round numbers, and of the capitals that a code can begin with."""
     tokens = {vocabulary.end, *vocabulary.encode(f"{_SQL} {_SQL.upper()}")}
     tokens.update(vocabulary.encode(" ".join(map(str, _NUMBERS))))
-    tokens.update(spellings(digits, vocabulary), *map(vocabulary.encode_bare, ascii_uppercase))
+    tokens.update(tokens_with_punctuation(digits, vocabulary))
+    for capital in ascii_uppercase:
+        tokens.update(vocabulary.encode_bare(capital))
     return tokens
 
 
-def spellings(terms: Iterable[str], vocabulary: Vocabulary) -> list[int]:
-    """A digit can share its token with the sign beside it, as in `line_1,` or `(3)`."""
+def tokens_with_punctuation(terms: Iterable[str], vocabulary: Vocabulary) -> list[int]:
+    """Tokenises each term alone and beside punctuation.
+
+    A digit can share its token with the sign beside it, as in `line_1,` or `(3)`.
+    """
     return vocabulary.encode(" ".join(f'{term} {term}, {term}) {term}. "{term}' for term in terms))

@@ -1,4 +1,7 @@
-"""SQL as the drafter sees it: tokens, with each name or value replaced by its class."""
+"""SQL as the draft model sees it: a sequence of symbols.
+
+A symbol is a token id, or a `Name`, which stands for any name or value of one class.
+"""
 
 from collections.abc import Iterator, Mapping, Set
 from enum import IntEnum
@@ -6,9 +9,9 @@ from typing import NamedTuple
 
 from compress.linking.linker import Role
 
-_ORDER = 7
-_FIRST_LETTER = 0x10010
-"""A context is a string with a letter for each symbol, which is quick to slice and to look up."""
+_MAX_HISTORY = 7
+"""The most symbols that an n-gram is conditioned on."""
+_FIRST_CHAR = 0x10010
 
 ROLES = {
     "select": Role.SELECTED,
@@ -18,18 +21,22 @@ ROLES = {
     "group": Role.GROUPED,
     "order": Role.ORDERED,
 }
-"""Of a column, by its clause."""
+"""The role of a column, by the keyword of its clause."""
 
-Usual = tuple[tuple[int, float], ...]
+SymbolProbs = tuple[tuple[int, float], ...]
 """Symbols with their probabilities."""
 
 
-def letter(symbol: int) -> str:
-    return chr(_FIRST_LETTER + symbol)
+def symbol_char(symbol: int) -> str:
+    """Encodes a symbol as one character, since a string is quick to slice and to look up."""
+    return chr(_FIRST_CHAR + symbol)
 
 
 class Name(IntEnum):
-    """Negative, to stand beside token ids. T5 spells a word differently with no space before it."""
+    """A class of names or values. They are negative, to stand beside token ids.
+
+    A column has several, since T5 spells a word differently with no space before it.
+    """
 
     TABLE = -1
     COLUMN = -2
@@ -45,48 +52,54 @@ _COLUMNS = frozenset((Name.COLUMN, Name.ARGUMENT, Name.MEMBER, Name.KEY))
 
 
 class Context(NamedTuple):
+    """What the draft model knows of the symbols so far."""
+
     clause: str
+    """The `symbol_char` of the keyword that began this clause."""
     aliased: bool
+    """Whether a column has been written with a table's alias."""
     tables: tuple[int, ...]
+    """The tables that have been named."""
     recent: str
+    """The `symbol_char` of each of the last symbols."""
     columns: tuple[int, ...]
-    """Those that this clause has named."""
+    """The columns that this clause has named."""
 
     def after(self, symbol: int, clauses: Set[int], name: int) -> "Context":
-        """`name` is the number of the table or the column, if the symbol is one."""
-        own = letter(symbol)
-        return Context(
-            own if symbol in clauses else self.clause,
-            self.aliased or symbol == Name.MEMBER,
-            (*self.tables, name) if symbol == Name.TABLE else self.tables,
-            (self.recent + own)[-_ORDER:],
-            ()
-            if symbol in clauses
-            else (*self.columns, name)
-            if symbol in _COLUMNS
-            else self.columns,
-        )
+        """The context after one more symbol. For a table or a column, `name` is its index."""
+        char = symbol_char(symbol)
+        clause, aliased, tables, recent, columns = self
+        if symbol in clauses:
+            clause, columns = char, ()
+        elif symbol in _COLUMNS:
+            columns = (*columns, name)
+            aliased = aliased or symbol == Name.MEMBER
+        elif symbol == Name.TABLE:
+            tables = (*tables, name)
+        return Context(clause, aliased, tables, (recent + char)[-_MAX_HISTORY:], columns)
 
     @property
     def state(self) -> str:
+        """The start of every key: the clause, and one digit for the tables and the aliases."""
         return f"{self.clause}{2 * min(len(self.tables), 3) + self.aliased}"
 
     @property
     def situation(self) -> str:
-        """Its key among the habits' choices."""
+        """Its key in `DraftModel.choices`."""
         return f"{self.state}{min(len(self.columns), 3)}{self.recent[-1:]}"
 
     def backoff(self) -> Iterator[str]:
-        """Its keys in the habits, from the most specific to the least."""
+        """Yields its keys in `DraftModel.following`, from the longest n-gram to the shortest."""
         state = self.state
         for start in range(len(self.recent) + 1):
             yield state + self.recent[start:]
 
-    def usual(self, following: Mapping[str, Usual]) -> Usual:
+    def usual(self, following: Mapping[str, SymbolProbs]) -> SymbolProbs:
+        """The likely next symbols, by the longest n-gram that the draft model has."""
         for key in self.backoff():
             if symbols := following.get(key):
                 return symbols
         return ()
 
 
-START = Context("^", False, (), "", ())
+START = Context(clause="^", aliased=False, tables=(), recent="", columns=())
