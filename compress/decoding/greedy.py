@@ -1,4 +1,4 @@
-"""Greedy decoding that verifies a tree of drafted tokens in each step."""
+"""Greedy speculative decoding, which verifies a tree of drafted tokens in each step."""
 
 from collections.abc import Callable
 from functools import cache
@@ -11,10 +11,13 @@ from compress.data.tokens import Vocabulary
 from compress.decoding.literals.hold import StringHold
 from compress.decoding.speculative.drafter import Drafter, Tree
 
-UNSEEN, UNPLACED = -1, -2
+UNSEEN = -1
+"""The distance from a node of a tree to a key that it does not attend to."""
+UNPLACED = -2
+"""The distance to a key of a learned prefix that has no position."""
 
 OutputLayer = Callable[[np.ndarray], np.ndarray]
-"""From final states to logits over the whole vocabulary."""
+"""From final hidden states to logits over the whole vocabulary."""
 
 
 class DecodeState(Protocol):
@@ -28,23 +31,15 @@ class DecodeState(Protocol):
     def done(self) -> bool: ...
 
     def advance(self, chosen: list[int], finals: np.ndarray, output: OutputLayer) -> list[int]:
-        """Given each node's final state and the token that follows it, the nodes that stay."""
+        """Verifies the tree against the model's token after each node, and its final states.
 
-
-def distances(parents: list[int], past: int, unplaced: int) -> np.ndarray:
-    """[node, key]: how far back each of the `past` keys, and then each node, is from each node.
-    The first `unplaced` keys are a prefix that has no positions."""
-    rows = np.full((len(parents), past + len(parents)), -len(parents) - 1)
-    rows[0, : past + 1] = np.arange(past, -1, -1)
-    for node, parent in enumerate(parents[1:], 1):
-        np.add(rows[parent], 1, out=rows[node])
-        rows[node, past + node] = 0
-    np.maximum(rows, UNSEEN, out=rows)
-    rows[:, :unplaced] = UNPLACED
-    return rows
+        Returns the accepted path of nodes, and replaces `tree` with the next one.
+        """
 
 
 class GreedyDecoder:
+    """The `DecodeState` of greedy decoding. Without a drafter, each tree is a single token."""
+
     def __init__(
         self,
         prompt: Prompt,
@@ -59,11 +54,11 @@ class GreedyDecoder:
         self.prompt, self.vocabulary, self.limit = prompt, vocabulary, limit
         self.drafter, self.shortlist, self.hold = drafter, shortlist, hold
         start, self.end = ends
-        self._quote = ""
+        self._open_quote = ""
         self.answer: list[int] = []
         self.finals: list[np.ndarray] = []
-        """The state that each token of the answer was chosen from."""
-        self.tree = drafter.opening(start) if drafter else Tree([start], [-1], [])
+        """The final hidden state that each token of the answer was chosen from."""
+        self.tree = drafter.first_draft(start) if drafter else Tree([start], [-1], [])
 
     @property
     def done(self) -> bool:
@@ -71,31 +66,35 @@ class GreedyDecoder:
 
     def advance(self, chosen: list[int], finals: np.ndarray, output: OutputLayer) -> list[int]:
         tree, path = self.tree, [0]
-        children = {edge: n for n, edge in enumerate(zip(tree.parents, tree.tokens, strict=True))}
+        edges = zip(tree.parents, tree.tokens, strict=True)
+        children = {edge: child for child, edge in enumerate(edges)}
         while True:
             node = path[-1]
-            token = (
-                self._in_string(chosen[node], finals[node], output) if self._quote else chosen[node]
-            )
+            token = chosen[node]
+            if self._open_quote:
+                token = self._token_in_string(token, finals[node], output)
             self.answer.append(token)
             self.finals.append(finals[node])
-            self._quote = self.vocabulary.open_quote(self._quote, token)
+            self._open_quote = self.vocabulary.open_quote(self._open_quote, token)
             if self.done or (node, token) not in children:
                 break
             path.append(children[node, token])
         if self.drafter and not self.done:
-            readings = self.drafter.advance(tree.readings[path[-1]], token)
-            self.tree = self.drafter.draft(self.answer, readings)
+            hypotheses = self.drafter.advance(tree.hypotheses[node], token)
+            self.tree = self.drafter.draft(self.answer, hypotheses)
         else:
             self.tree = Tree([token], [-1], [])
         return path
 
-    def _in_string(self, chosen: int, final: np.ndarray, output: OutputLayer) -> int:
-        """No shortlist will do where the model is free: "French" may become 'France'."""
-        logits = cache(lambda: output(final[None])[0])
-        if self.hold and self.hold.continues_value(self.answer, self._quote, chosen):
+    def _token_in_string(self, chosen: int, final: np.ndarray, output: OutputLayer) -> int:
+        """Chooses the next token of a string literal.
+
+        The shortlist is not enough where the model is free: "French" may become 'France'.
+        """
+        if self.hold and self.hold.continues_value(self.answer, self._open_quote, chosen):
             return chosen
-        wanted = int(logits().argmax()) if self.shortlist else chosen
-        return (
-            self.hold.next_token(self.answer, self._quote, wanted, logits) if self.hold else wanted
-        )
+        logits = cache(lambda: output(final[None])[0])
+        best = int(logits().argmax()) if self.shortlist else chosen
+        if self.hold:
+            return self.hold.next_token(self.answer, self._open_quote, best, logits)
+        return best

@@ -1,6 +1,7 @@
-"""Several answers to one question, which share the decoder's cache where they begin alike."""
+"""Trees of tokens in one key-value cache: the distances by which their nodes attend, and several
+answers to one question that share the entries of their common prefixes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Protocol
 
@@ -10,81 +11,131 @@ from compress.decoding.greedy import UNPLACED, UNSEEN
 from compress.decoding.speculative.drafter import MAX_GUESSES
 
 TokenPath = tuple[int, ...]
-"""An answer's first tokens."""
+"""A prefix of an answer, without the decoder's start token."""
 Scores = tuple[Sequence[int], np.ndarray]
 """Tokens, and each state's logits for them."""
 
 
+def tree_distances(
+    parents: list[int],
+    cached: int,
+    unplaced: int,
+    histories: Mapping[int, list[int]] | None = None,
+) -> np.ndarray:
+    """[node, key]: how far back each of the `cached` entries, and then each node, is from a node.
+
+    This is a step's tree attention mask and its relative positions in one: a key that is not the
+    node's ancestor is `UNSEEN`, and the first `unplaced` keys are `UNPLACED`.
+
+    A node comes after its parent, and a root's parent is -1. A root follows all the cached entries,
+    unless `histories` lists for each root those that it follows, the oldest first.
+    """
+    size = len(parents)
+    # Low enough to stay negative when 1 is added at each level of the tree.
+    rows = np.full((size, cached + size), -size - 1)
+    for node, parent in enumerate(parents):
+        if parent >= 0:
+            np.add(rows[parent], 1, out=rows[node])
+        elif histories is None:
+            rows[node, :cached] = np.arange(cached, 0, -1)
+        else:
+            rows[node, histories[node]] = np.arange(len(histories[node]), 0, -1)
+        rows[node, cached + node] = 0
+    np.maximum(rows, UNSEEN, out=rows)
+    rows[:, :unplaced] = UNPLACED
+    return rows
+
+
 class KVCache(Protocol):
-    """The decoder, with one input encoded."""
+    """The decoder and its key-value cache, with one input encoded."""
 
     start: int
+    """The decoder's start token."""
     front: int
-    """The entries of a learned prefix, which come first and stay."""
+    """The number of entries of a learned prefix, which come first and stay."""
     placed: bool
+    """Whether those entries have positions, as earlier tokens would."""
     room: int
+    """How many other entries fit."""
 
     def feed(self, tokens: list[int], kept: list[int], distances: np.ndarray) -> np.ndarray:
-        """Keeps those entries, adds the tokens', and gives the tokens' final states."""
+        """Drops all entries but the `kept`, appends the tokens', and returns their final states."""
 
     def logits(self, finals: np.ndarray, listed: bool) -> Scores:
-        """`listed` lets a shortlist do."""
+        """The logits of final states. With `listed`, they may cover only a shortlist."""
 
 
 class KVTree:
+    """The decoder's output after any prefix of an answer, computed when it is first asked for."""
+
     def __init__(
         self, cache: KVCache, answer: Sequence[int] = (), finals: np.ndarray | tuple[()] = ()
     ) -> None:
         """The cache may already hold an `answer`, whose tokens were chosen from those `finals`."""
         self._cache = cache
-        self._held: list[TokenPath] = [tuple(answer[:length]) for length in range(len(finals))]
-        self._finals = dict(zip(self._held, finals, strict=True))
+        self._cached: list[TokenPath] = [tuple(answer[:length]) for length in range(len(finals))]
+        """For each cache entry after the learned prefix, the path that ends at its token."""
+        self._finals = dict(zip(self._cached, finals, strict=True))
 
-    def __contains__(self, beginning: TokenPath) -> bool:
-        return beginning in self._finals
+    def __contains__(self, path: TokenPath) -> bool:
+        return path in self._finals
 
-    def logits(self, wanted: Sequence[TokenPath], listed: bool) -> Scores:
-        """Of the token that follows each."""
-        return self._cache.logits(self.finals(wanted), listed)
+    def logits(self, paths: Sequence[TokenPath], listed: bool) -> Scores:
+        """The logits of the token after each path."""
+        return self._cache.logits(self.finals(paths), listed)
 
-    def finals(self, wanted: Sequence[TokenPath]) -> np.ndarray:
-        """The decoder's last state after each."""
-        if missing := [own for own in wanted if own not in self._finals]:
+    def finals(self, paths: Sequence[TokenPath]) -> np.ndarray:
+        """The decoder's final hidden state after each path."""
+        missing = [path for path in paths if path not in self._finals]
+        if missing:
             self.feed(missing)
-        return np.array([self._finals[own] for own in wanted])
+        return np.array([self._finals[path] for path in paths])
 
-    def feed(self, ends: Sequence[TokenPath]) -> None:
-        needed, front = set[TokenPath](), self._cache.front
-        for end in ends:
-            while end not in needed:
-                needed.add(end)
-                end = end[:-1]
-        if len(needed) > self._cache.room and len(ends) > 1:
-            self.feed(ends[:1])
-            self.feed(ends[1:])
+    def feed(self, paths: Sequence[TokenPath]) -> None:
+        """Runs the decoder on what the cache lacks of these paths, and evicts all other paths."""
+        needed = _with_prefixes(paths)
+        if len(needed) > self._cache.room and len(paths) > 1:
+            self.feed(paths[:1])
+            self.feed(paths[1:])
             return
-        while new := sorted(needed.difference(self._held))[:MAX_GUESSES]:
-            kept = [place for place, own in enumerate(self._held) if own in needed]
-            self._held = [self._held[place] for place in kept] + new
-            finals = self._cache.feed(
-                [own[-1] if own else self._cache.start for own in new],
-                [*range(front), *(front + place for place in kept)],
-                self._distances(new),
-            )
-            self._finals.update(zip(new, finals, strict=True))
+        missing = sorted(needed.difference(self._cached))  # Parents sort before their children.
+        for first in range(0, len(missing), MAX_GUESSES):
+            self._step(missing[first : first + MAX_GUESSES], needed)
 
-    def _distances(self, new: list[TokenPath]) -> np.ndarray:
+    def _step(self, new: list[TokenPath], needed: set[TokenPath]) -> None:
+        """Feeds the last token of each `new` path, keeping only the `needed` entries."""
         front = self._cache.front
-        places = {own: place for place, own in enumerate(self._held, front)}
-        rows = np.full((len(new), front + len(places)), UNSEEN)
-        lines: dict[TokenPath, list[int]] = {}
-        for row, own in zip(rows, new, strict=True):
-            above = lines.get(own[:-1]) or [places[own[:n]] for n in range(len(own))]
-            lines[own] = [*above, places[own]]
-            row[lines[own]] = np.arange(len(own), -1, -1)
-            row[:front] = len(own) + np.arange(front, 0, -1) if self._cache.placed else UNPLACED
-        return rows
+        kept = {path: entry for entry, path in enumerate(self._cached, front) if path in needed}
+        tokens = [path[-1] if path else self._cache.start for path in new]
+        distances = self._distances(list(kept), new)
+        self._cached = [*kept, *new]
+        finals = self._cache.feed(tokens, [*range(front), *kept.values()], distances)
+        self._finals.update(zip(new, finals, strict=True))
+
+    def _distances(self, kept: list[TokenPath], new: list[TokenPath]) -> np.ndarray:
+        front = self._cache.front
+        entries = {path: entry for entry, path in enumerate(kept, front)}
+        nodes: dict[TokenPath, int] = {}
+        parents, histories = [], {}
+        for node, path in enumerate(new):
+            parent = nodes.get(path[:-1], -1)
+            if parent < 0:
+                ancestors = [entries[path[:length]] for length in range(len(path))]
+                histories[node] = [*range(front), *ancestors]
+            parents.append(parent)
+            nodes[path] = node
+        unplaced = 0 if self._cache.placed else front
+        return tree_distances(parents, front + len(kept), unplaced, histories)
 
 
 OpenKVTree = Callable[[], AbstractContextManager[KVTree]]
-"""Opens one question's decoder, which most questions never need."""
+"""Opens one question's `KVTree`, which most questions never need."""
+
+
+def _with_prefixes(paths: Sequence[TokenPath]) -> set[TokenPath]:
+    prefixes: set[TokenPath] = set()
+    for path in paths:
+        while path not in prefixes:
+            prefixes.add(path)
+            path = path[:-1]
+    return prefixes

@@ -9,11 +9,12 @@ from compress.errors import CompressError
 from compress.records.cuts import Device
 from compress.runtime.bundle_files import BundleFiles
 from compress.runtime.cpu import CpuBackend
-from compress.runtime.cuda import CudaBackend
+from compress.runtime.cuda_backend import CudaBackend
 from compress.runtime.sessions import check_cuda
 
 
 def load_backend(contents: BundleFiles, threads: int, device: Device) -> CpuBackend | CudaBackend:
+    """Loads a bundle's graphs into the backend for the target that it was exported for."""
     if contents.manifest.target == "cuda":
         return CudaBackend(contents, threads, device)
     if device == "cuda":
@@ -26,15 +27,17 @@ def load_backend(contents: BundleFiles, threads: int, device: Device) -> CpuBack
 
 
 class Engine(Pipeline):
+    """The pipeline over a bundle, with the settings of its manifest as `options` change them."""
+
     def __init__(
         self,
         bundle: Path | BundleFiles,
         threads: int,
-        levers: EngineOptions | None = None,
+        options: EngineOptions | None = None,
         device: Device = "cpu",
     ) -> None:
         contents = bundle if isinstance(bundle, BundleFiles) else BundleFiles(bundle)
-        manifest, levers = contents.manifest, levers or EngineOptions()
+        manifest, options = contents.manifest, options or EngineOptions()
         self.graphs = load_backend(contents, threads, device)
         vocabulary = Vocabulary(contents.tokenizer, manifest.input_format, manifest.names_database)
         stored = Settings(
@@ -43,4 +46,4 @@ class Engine(Pipeline):
             focus=manifest.focus,
             weights=manifest.confidence or DEFAULT_WEIGHTS,
         )
-        super().__init__(self.graphs, vocabulary, contents.draft_model, levers.applied_to(stored))
+        super().__init__(self.graphs, vocabulary, contents.draft_model, options.applied_to(stored))

@@ -1,4 +1,4 @@
-"""Beam search and constrained decoding."""
+"""Beam search, constrained decoding, and the trees of tokens that they run."""
 
 import json
 import sqlite3
@@ -20,10 +20,11 @@ from compress.db.database import Database
 from compress.db.sqlite.queries import Compiler
 from compress.decoding.beam_search import beam_search
 from compress.decoding.constraints.guard import Guard
-from compress.decoding.greedy import GreedyDecoder
-from compress.decoding.kv_tree import KVTree
+from compress.decoding.greedy import UNPLACED, UNSEEN, GreedyDecoder
+from compress.decoding.kv_tree import KVTree, tree_distances
 from compress.decoding.pipeline import EngineOptions
 from compress.decoding.postprocess import postprocess
+from compress.decoding.speculative.drafter import ngram_lookup
 from compress.model.inference.backend import checkpoint_pipeline
 from compress.model.inference.kv_cache import TorchKVCache
 from compress.runtime.engine import Engine
@@ -35,38 +36,38 @@ EXAMPLES = load_split(tiny.DEMO_DATA)
 
 
 def objections(examples):
-    """The first to each query that SQLite accepts, and that T5 can spell."""
+    """Yields each example with SQLite's error and the guard's objections to its gold query."""
     vocabulary = tiny.vocabulary()
-    for database, own in groupby(examples, lambda example: example.database):
-        fault = Compiler(Database(database).schema()).error
-        for example in own:
+    for database, group in groupby(examples, lambda example: example.database):
+        error = Compiler(Database(database).schema()).error
+        for example in group:
             ids = target(example.query, example.schema, vocabulary).ids
-            guard = Guard(fault, example.schema, vocabulary, [])
+            guard = Guard(error, example.schema, vocabulary, [])
             found = [o for n in range(len(ids)) for o in guard.objections(ids[: n + 1])]
             sql = postprocess(example.query, example.schema, vocabulary).sql
-            yield example, fault(sql), found
+            yield example, error(sql), found
 
 
-def written(*queries, database=tiny.FERRIES / "ferries.sqlite"):
+def objections_to(*queries, database=tiny.FERRIES / "ferries.sqlite"):
     examples = [Example("Why?", query, Database(database).schema(), database) for query in queries]
     return [found for _, _, found in objections(examples)]
 
 
 def test_no_gold_query_of_ours_meets_an_objection():
     every = objections(EXAMPLES + load_split(tiny.FERRIES, "all"))
-    assert [(e.query, fault, found) for e, fault, found in every if fault or found] == []
+    assert [(e.query, error, found) for e, error, found in every if error or found] == []
 
 
 def test_every_gold_query_of_spider_that_sqlite_takes_is_accepted(spider_dir):
     examples = {e.group: e for e in load_split(spider_dir, "all") if e.database.exists()}
-    valid = [(e.query, found) for e, fault, found in objections(examples.values()) if not fault]
+    valid = [(e.query, found) for e, error, found in objections(examples.values()) if not error]
     assert len(valid) >= len(examples) - 2
-    assert [query for query, found in valid if any(own.final for own in found)] == []
+    assert [query for query, found in valid if any(objection.final for objection in found)] == []
     assert sum(bool(found) for _, found in valid) < 0.005 * len(valid)
 
 
 def test_sql_beyond_spider_is_never_rejected():
-    found = written(
+    found = objections_to(
         "select n from (select count(*) n from port) p",
         "select rank() over (partition by country order by berths desc) from port",
         "select case when built < 2000 then 'old' else 'new' end from vessel left join port using "
@@ -77,7 +78,7 @@ def test_sql_beyond_spider_is_never_rejected():
         "select cast(fare as real) / 2, route_code || ' ' || season from route where not (fare is "
         "null)",
     )
-    assert not any(own.final for each in found for own in each)
+    assert not any(objection.final for each in found for objection in each)
 
 
 @pytest.mark.parametrize(
@@ -93,7 +94,7 @@ def test_sql_beyond_spider_is_never_rejected():
     ],
 )
 def test_the_guard_names_what_is_wrong(query, words, final):
-    first = written(query)[0][0]
+    first = objections_to(query)[0][0]
     assert (words in first.words, first.final) == (True, final)
 
 
@@ -101,13 +102,13 @@ def test_names_that_need_quotes_meet_no_objection(tmp_path):
     with closing(sqlite3.connect(tmp_path / "a.db")) as connection:
         connection.execute('CREATE TABLE "order" ("date of sale", "group")')
     query = "select date of sale from order where group = 'a' order by date of sale"
-    assert written(query, database=tmp_path / "a.db") == [[]]
+    assert objections_to(query, database=tmp_path / "a.db") == [[]]
 
 
 def test_checking_a_query_runs_nothing(tmp_path):
-    fault = Compiler(Database(tiny.LIBRARY).schema()).error
+    error = Compiler(Database(tiny.LIBRARY).schema()).error
     endless = "with recursive c(n) as (select 1 union all select n from c) select max(n) from c"
-    assert not fault(endless)
+    assert not error(endless)
     for query in (
         "drop table book",
         f"attach '{tmp_path}/a' as a",
@@ -116,32 +117,48 @@ def test_checking_a_query_runs_nothing(tmp_path):
         'select "nosuch" from book',
         "",
     ):
-        assert fault(query)
+        assert error(query)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_repeating_answer_is_its_own_draft():
+    assert ngram_lookup([7, 1, 2, 3, 4, 5, 1, 2, 3])[0] == [4, 5, 1, 2, 3]
+    assert ngram_lookup([1, 2, 3, 4]) == ([], 0.0)
+
+
+def test_a_node_attends_to_its_ancestors_alone():
+    assert tree_distances([-1, 0, 0, 2], cached=2, unplaced=1).tolist() == [
+        [UNPLACED, 1, 0, UNSEEN, UNSEEN, UNSEEN],
+        [UNPLACED, 2, 1, 0, UNSEEN, UNSEEN],
+        [UNPLACED, 2, 1, UNSEEN, 0, UNSEEN],
+        [UNPLACED, 3, 2, UNSEEN, 1, 0],
+    ]
+    two_roots = tree_distances([-1, -1], cached=2, unplaced=0, histories={0: [0], 1: [0, 1]})
+    assert two_roots.tolist() == [[1, UNSEEN, 0, UNSEEN], [2, 1, UNSEEN, 0]]
 
 
 @pytest.mark.parametrize("kind", ["1.0", *tiny.PREFIXED])
 @pytest.mark.parametrize("runs_on", ["torch", "cpu", "cuda"])
-def test_branches_equal_each_answer_alone(kind, runs_on, tmp_path):
+def test_a_kv_tree_equals_each_answer_alone(kind, runs_on, tmp_path):
     model, prompt = tiny.model(kind), tiny.prompt(20, 6)
     graphs = runs_on != "torch" and graphs_of(model, tmp_path, target=runs_on)
-    beginning = st.lists(st.sampled_from([3, 4]), max_size=40).map(tuple)
+    prefixes = st.lists(st.sampled_from([3, 4]), max_size=40).map(tuple)
 
-    def compare(branches, rounds):
+    def compare(kv_tree, rounds):
         for wanted in rounds:
-            expected = [torch_logits(model, prompt, [*own, 1])[-1] for own in wanted]
-            np.testing.assert_allclose(branches.logits(wanted, False)[1], expected, atol=2e-3)
+            expected = [torch_logits(model, prompt, [*path, 1])[-1] for path in wanted]
+            np.testing.assert_allclose(kv_tree.logits(wanted, False)[1], expected, atol=2e-3)
 
     @settings(max_examples=8)
-    @given(st.lists(st.lists(beginning, min_size=1, max_size=3), min_size=1, max_size=3))
+    @given(st.lists(st.lists(prefixes, min_size=1, max_size=3), min_size=1, max_size=3))
     def check(rounds):
         if not graphs:
             with torch.inference_mode():
                 return compare(KVTree(TorchKVCache(model, prompt)), rounds)
-        writer = GreedyDecoder(prompt, tiny.vocabulary(), (model.start, model.end), 6)
-        with graphs.decode([writer])[0]() as branches:
+        greedy = GreedyDecoder(prompt, tiny.vocabulary(), (model.start, model.end), 6)
+        with graphs.decode([greedy])[0]() as kv_tree:
             long = [(n, *[5] * 90) for n in range(3, 7)]  # More than a GPU's cache holds.
-            return compare(branches, [[(*writer.answer[:3], 7)], *rounds, long])
+            return compare(kv_tree, [[(*greedy.answer[:3], 7)], *rounds, long])
 
     check()
 
@@ -166,8 +183,8 @@ def test_a_repair_is_taken_only_when_it_is_likely_right_and_is_marked(bundle, de
     greedy = answers_of(Engine(bundle, 1), examples)
     refused = [e for e, answer in zip(examples, greedy, strict=True) if not answer.valid]
     careful, eager = (
-        answers_of(Engine(bundle, 1, EngineOptions(constrained=True, **levers)), refused)
-        for levers in ({}, {"min_repair_confidence": 0})
+        answers_of(Engine(bundle, 1, EngineOptions(constrained=True, **options)), refused)
+        for options in ({}, {"min_repair_confidence": 0})
     )
     assert not any(answer.repaired for answer in greedy)
     assert all(answer.repaired == answer.valid for answer in careful + eager)

@@ -27,7 +27,7 @@ QUESTIONS = [example.question for example in load_split(tiny.DEMO_DATA)[:20]]
 
 
 def command(*arguments):
-    """In a process of its own, since `--device cuda` sets torch's default device."""
+    """Runs a command in a new process, since `--device cuda` sets torch's default device."""
     start = [sys.executable, "-c", "from compress.cli.main import main; main()"]
     return subprocess.check_output([*start, *map(str, arguments), "--device", "cuda"], text=True)
 
@@ -53,14 +53,15 @@ def test_replays_threads_and_batches_agree_with_the_cpu(half):
     first = [translator.translate(question, tiny.LIBRARY) for question in QUESTIONS]
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(translator.translate, QUESTIONS, [tiny.LIBRARY] * 20)) == first
-    for own in (translator, Translator(half)):
-        others = own.translate_many(QUESTIONS, tiny.LIBRARY)
+    for batched in (translator, Translator(half)):
+        others = batched.translate_many(QUESTIONS, tiny.LIBRARY)
         assert sum(a == b for a, b in zip(first, others, strict=True)) >= 18
 
 
 def test_half_precision_keeps_the_accuracy(half):
-    clean, own = (json.loads(command("evaluate", *model, "--json")) for model in ((), (half,)))
-    assert own["execution"] >= clean["execution"] - 1.5
+    baseline = json.loads(command("evaluate", "--json"))
+    in_fp16 = json.loads(command("evaluate", half, "--json"))
+    assert in_fp16["execution"] >= baseline["execution"] - 1.5
 
 
 def test_analyze_heal_and_prune_run_on_the_card_and_name_it(tmp_path):

@@ -7,7 +7,6 @@ from compress.data.dataset import load_split
 from compress.data.serialise import Serialiser, serialise
 from compress.data.terms import target
 from compress.db.schema import Schema, Table
-from compress.decoding.speculative.drafter import echo
 from compress.errors import CompressError
 from compress.linking.features import LinkerFeatures
 from compress.linking.linker import LinkScores, Role
@@ -35,14 +34,14 @@ def test_a_focus_shortens_new_questions_and_keeps_what_they_need(calibration_dat
 
 
 @given(SCHEMAS, st.floats(0, 1), st.floats(0, 1), st.randoms())
-def test_a_focus_never_leaves_an_empty_schema_or_table(tables, least, floor, chance):
+def test_a_focus_never_leaves_an_empty_schema_or_table(tables, min_table, min_column, rng):
     schema = Schema("db", tuple(tables))
-    chances = np.array([[chance.random()] * len(Role) for _ in schema.places])
-    shown = LinkScores(schema, chances, [], None).shown(Focus(tables=least, columns=floor))
+    probs = np.array([[rng.random()] * len(Role) for _ in schema.places])
+    shown = LinkScores(schema, probs, [], None).shown(Focus(tables=min_table, columns=min_column))
     assert shown
     assert all(columns or not tables[table].columns for table, columns in shown.items())
-    everything = LinkScores(schema, chances, [], None).shown(Focus(tables=0, columns=0))
-    assert everything == {t: [*range(len(own.columns))] for t, own in enumerate(tables)}
+    everything = LinkScores(schema, probs, [], None).shown(Focus(tables=0, columns=0))
+    assert everything == {n: [*range(len(table.columns))] for n, table in enumerate(tables)}
 
 
 @given(SCHEMAS, st.text(min_size=1, max_size=30))
@@ -73,8 +72,3 @@ def test_a_focused_bundle_answers_on_a_schema_that_the_model_could_not_read(expo
         "What is the title of the book with the most pages?", tiny.LIBRARY, schema
     )
     assert answer.sql == "select title from book order by pages desc limit 1"
-
-
-def test_a_repeating_answer_is_its_own_draft():
-    assert echo([7, 1, 2, 3, 4, 5, 1, 2, 3])[0] == [4, 5, 1, 2, 3]
-    assert echo([1, 2, 3, 4]) == ([], 0.0)

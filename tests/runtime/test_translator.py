@@ -18,14 +18,14 @@ from compress.decoding.pipeline import EngineOptions
 from compress.model.inference.generation import generate
 from compress.model.surgery import prune
 from compress.records.cuts import Cut
-from compress.runtime import cpu as graphs
+from compress.runtime import cpu
 from compress.runtime.engine import Engine
 from compress.runtime.sessions import nodes_elsewhere
 from tests import tiny
 
-EVERY = load_split(tiny.DEMO_DATA)
-EXAMPLES = [EVERY[index] for index in sample(EVERY, 18)]
-QUESTIONS = [example.question for example in EVERY[:8]]
+ALL_EXAMPLES = load_split(tiny.DEMO_DATA)
+EXAMPLES = [ALL_EXAMPLES[index] for index in sample(ALL_EXAMPLES, 18)]
+QUESTIONS = [example.question for example in ALL_EXAMPLES[:8]]
 
 
 @pytest.fixture(scope="module")
@@ -34,18 +34,18 @@ def translator(bundle):
 
 
 @pytest.fixture(scope="module")
-def exact(export_demo):
+def fp32_bundle(export_demo):
     return export_demo("fp32")
 
 
 @pytest.fixture(scope="module")
-def clean_answers(demo):
+def baseline_answers(demo):
     answers = generate(demo.model, serialise(EXAMPLES, demo.vocabulary))
     return [demo.vocabulary.decode(ids) for _, ids in sorted(answers)]
 
 
-def answers(folder, **levers):
-    engine = Engine(folder, 2, EngineOptions(**levers))
+def answers(folder, **options):
+    engine = Engine(folder, 2, EngineOptions(**options))
     return [engine.answer(example.question, example.database).sql for example in EXAMPLES]
 
 
@@ -56,12 +56,14 @@ def create(path, script):
     return path
 
 
-def test_drafts_never_change_the_greedy_answer_in_fp32(exact, clean_answers):
-    assert answers(exact, shortlist=False) == clean_answers
+def test_drafts_never_change_the_greedy_answer_in_fp32(fp32_bundle, baseline_answers):
+    assert answers(fp32_bundle, shortlist=False) == baseline_answers
 
 
-def test_int8_keeps_most_answers_despite_t5s_outliers(bundle, clean_answers):
-    same = sum(a == b for a, b in zip(answers(bundle, shortlist=False), clean_answers, strict=True))
+def test_int8_keeps_most_answers_despite_t5s_outliers(bundle, baseline_answers):
+    same = sum(
+        a == b for a, b in zip(answers(bundle, shortlist=False), baseline_answers, strict=True)
+    )
     assert same >= 2 / 3 * len(EXAMPLES)
 
 
@@ -83,10 +85,10 @@ def test_drafts_save_steps(bundle, monkeypatch):
         "Show line 1 and line 2 of every singer.",
     ],
 )
-def test_the_shortlist_holds_for_tokens_that_the_input_lacks(exact, question, tmp_path):
+def test_the_shortlist_holds_for_tokens_that_the_input_lacks(fp32_bundle, question, tmp_path):
     path = create(tmp_path / "music.sqlite", "CREATE TABLE singer (name, country, line_1, line_2)")
-    whole = Engine(exact, 2, EngineOptions(shortlist=False)).answer(question, path).sql
-    assert Translator(exact).translate(question, path) == whole
+    whole = Engine(fp32_bundle, 2, EngineOptions(shortlist=False)).answer(question, path).sql
+    assert Translator(fp32_bundle).translate(question, path) == whole
 
 
 @pytest.mark.parametrize(("words", "operator"), [("fewer than", " < "), ("at most", " <= ")])
@@ -118,7 +120,7 @@ def test_the_schema_cache_is_bounded_and_changes_no_answer(demo, export_demo, mo
     cut = Cut(module="encoder.self", layers=[0, 1], queries="S", keys="T")
     folder = export_demo("int8", prune(demo.model, [cut]))
     expected = answers(folder)
-    monkeypatch.setattr(graphs, "SCHEMA_CACHE_BYTES", 2**20)
+    monkeypatch.setattr(cpu, "SCHEMA_CACHE_BYTES", 2**20)
     engine = Engine(folder, 2)
     assert [engine.answer(e.question, e.database).sql for e in EXAMPLES[::-1]] == expected[::-1]
     assert 0 < engine.graphs.cached_schema.cache_info().currsize <= 2**20
@@ -205,11 +207,13 @@ def test_a_damaged_bundle_is_named(bundle, tmp_path, file, damage, message):
         Translator(copy)
 
 
-def test_a_gpu_bundle_gives_the_clean_answers_alone_and_in_a_batch(export_demo, clean_answers):
+def test_a_gpu_bundle_gives_the_baseline_answers_alone_and_in_a_batch(
+    export_demo, baseline_answers
+):
     engine = Engine(export_demo("fp32", target="cuda"), 2)
     requests = [(example.question, example.database, None) for example in EXAMPLES[:7]]
-    assert [answer.sql for answer in engine.answer_many(requests, 1)] == clean_answers[:7]
-    assert engine.answer(*requests[0]).sql == clean_answers[0]
+    assert [answer.sql for answer in engine.answer_many(requests, 1)] == baseline_answers[:7]
+    assert engine.answer(*requests[0]).sql == baseline_answers[0]
 
 
 @pytest.mark.skipif("CUDAExecutionProvider" in get_available_providers(), reason="CUDA may work")
