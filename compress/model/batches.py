@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import Self
 
 import torch
@@ -11,8 +10,8 @@ from torch import Tensor
 from compress.data.serialise import Prompt
 from compress.model.t5 import NODE, T5
 
-_CACHED_TOKENS = 1200
-"""Enough for the products to run at full speed, and few enough to stay in the cache."""
+_BATCH_TOKENS = 1200
+"""Enough for the products to run at full speed, and few enough to stay in the CPU's cache."""
 
 
 @dataclass(frozen=True)
@@ -21,46 +20,61 @@ class Tokens:
 
     ids: Tensor  # [N]
     sections: Tensor  # [N]: TEXT, SCHEMA or NODE
-    valid: Tensor  # [B, L]
-    _spread: Tensor  # [B * L]: each padded place's packed index
-    _gather: Tensor  # [N]: each packed token's padded index
+    valid: Tensor  # [B, L]: false for padding
+    _packed_index: Tensor  # [B * L]: where each padded position is among the packed tokens
+    _padded_index: Tensor  # [N]: where each packed token is among the padded positions
 
     @classmethod
     def pack(cls, sequences: Sequence[Sequence[int]], text: Sequence[int] | None = None) -> Self:
+        """Packs sequences whose first `text` tokens are the question, and the rest the schema.
+
+        Without `text`, every token is in the section TEXT.
+        """
         lengths = torch.tensor([len(sequence) for sequence in sequences])
-        places = torch.arange(int(lengths.max()))
-        valid = places < lengths[:, None]
-        sections = places >= (lengths if text is None else torch.tensor(text))[:, None]
-        ids = torch.tensor([token for sequence in sequences for token in sequence])
+        text_lengths = lengths if text is None else torch.tensor(text)
+        positions = torch.arange(int(lengths.max()))
+        valid = positions < lengths[:, None]
+        in_schema = positions >= text_lengths[:, None]
         flat = valid.flatten()
-        return cls(ids, sections[valid].long(), valid, flat.cumsum(0) - 1, flat.nonzero()[:, 0])
+        return cls(
+            ids=torch.tensor([token for sequence in sequences for token in sequence]),
+            sections=in_schema[valid].long(),
+            valid=valid,
+            _packed_index=flat.cumsum(0) - 1,
+            _padded_index=flat.nonzero()[:, 0],
+        )
 
     @classmethod
     def of(cls, prompts: Sequence[Prompt]) -> Self:
+        """Packs prompts, and marks their self-nodes."""
         tokens = cls.pack([p.ids for p in prompts], [p.text_length for p in prompts])
-        starts = accumulate((len(p.ids) for p in prompts), initial=0)
-        if marked := [
-            start + place for p, start in zip(prompts, starts, strict=False) for place in p.node
-        ]:
-            tokens.sections[marked] = NODE
+        node_tokens: list[int] = []
+        start = 0
+        for prompt in prompts:
+            node_tokens += [start + position for position in prompt.node]
+            start += len(prompt.ids)
+        if node_tokens:
+            tokens.sections[node_tokens] = NODE
         return tokens
 
     def pad(self, packed: Tensor) -> Tensor:
-        """[N, ...] to [B, L, ...]. Padding repeats a real token."""
-        if len(self._spread) > len(self.ids):
-            packed = packed.index_select(0, self._spread)
+        """Reshapes [N, ...] to [B, L, ...]. Padding repeats a real token."""
+        if len(self._packed_index) > len(self.ids):
+            packed = packed.index_select(0, self._packed_index)
         return packed.unflatten(0, self.valid.shape)
 
     def unpad(self, padded: Tensor) -> Tensor:
+        """Reshapes [B, L, ...] to [N, ...]."""
         flat = padded.flatten(0, 1)
-        return flat.index_select(0, self._gather) if len(flat) > len(self.ids) else flat
+        return flat.index_select(0, self._padded_index) if len(flat) > len(self.ids) else flat
 
     def split(self, packed: Tensor) -> Sequence[Tensor]:
+        """Splits [N, ...] into one tensor for each sequence."""
         return packed.split(self.valid.sum(1).tolist())
 
 
-def batches(prompts: Sequence[Prompt], tokens: int = _CACHED_TOKENS) -> Iterator[list[int]]:
-    """Indices of prompts of like length, at most `tokens` padded tokens at a time."""
+def batches(prompts: Sequence[Prompt], tokens: int = _BATCH_TOKENS) -> Iterator[list[int]]:
+    """Groups the indices of prompts of similar length, up to `tokens` padded tokens a batch."""
     batch: list[int] = []
     for index in sorted(range(len(prompts)), key=lambda index: len(prompts[index].ids)):
         if batch and (len(batch) + 1) * len(prompts[index].ids) > tokens:
@@ -72,25 +86,27 @@ def batches(prompts: Sequence[Prompt], tokens: int = _CACHED_TOKENS) -> Iterator
 
 
 Batch = tuple[Tokens, Tokens]
-"""Inputs, and what the decoder is fed."""
+"""The source, which the encoder reads, and the target, which the decoder is fed."""
 
 
 def teacher_forced_batch(
     prompts: Sequence[Prompt], answers: Sequence[list[int]], start: int
 ) -> Batch:
-    """Shifted, so that the decoder's position i predicts token i of the answer."""
+    """Shifts the answers right, so that the decoder's position i predicts their token i."""
     return Tokens.of(prompts), Tokens.pack([[start, *answer[:-1]] for answer in answers])
 
 
 def expected(model: T5, batch: Batch) -> Tensor:
-    """The answers' tokens again."""
-    following = batch[1].ids.roll(-1)
+    """Returns the labels of a teacher-forced batch: the token that follows each target token."""
+    _, target = batch
+    following = target.ids.roll(-1)
     return following.masked_fill(following == model.start, model.end)
 
 
 def teacher_forced_batches(
-    pairs: Sequence[tuple[Prompt, list[int]]], start: int, tokens: int = _CACHED_TOKENS
+    pairs: Sequence[tuple[Prompt, list[int]]], start: int, tokens: int = _BATCH_TOKENS
 ) -> list[Batch]:
+    """Batches pairs of a prompt and its answer by the length of the prompt."""
     prompts, answers = zip(*pairs, strict=True)
     return [
         teacher_forced_batch([prompts[i] for i in batch], [answers[i] for i in batch], start)

@@ -16,23 +16,25 @@ SECTIONS: dict[Section, slice] = {
     "P": slice(PREFIX, None),
     "all": slice(None),
 }
+"""What a cut's section names select, along a section axis of `blocked` or `zeroed`."""
 
 
 def mask(model: T5, cuts: Sequence[Cut]) -> T5:
-    """The model under the cuts. It shares its weights, and its uncut sublayers, with `model`."""
+    """Applies the cuts as masks. The result shares weights and uncut sublayers with `model`."""
     check(cuts, model.shape)
+    return model.map(lambda sub: _mask_sublayer(sub, cuts))
 
-    def masked(sub: Sublayer) -> Sublayer:
-        own = [cut for cut in cuts if cut.module == sub.module and sub.layer in cut.layers]
-        if not own:
-            return sub
-        blocked, zeroed = sub.blocked.clone(), sub.zeroed.clone()
-        for cut in own:
-            named = sub.units if cut.units is None else torch.tensor(cut.units, dtype=torch.long)
-            entries = blocked if cut.scheme == "logits" else zeroed
-            entries[torch.isin(sub.units, named), SECTIONS[cut.queries], SECTIONS[cut.keys]] = True
-        # A row with nothing left is zeros by either scheme. A softmax over it would be NaN.
-        empty = (blocked | zeroed)[..., : PREFIX + bool(sub.prefix_length)].all(-1, keepdim=True)
-        return replace(sub, blocked=blocked & ~empty, zeroed=(zeroed & ~blocked) | empty)
 
-    return model.map(masked)
+def _mask_sublayer(sub: Sublayer, all_cuts: Sequence[Cut]) -> Sublayer:
+    cuts = [cut for cut in all_cuts if cut.module == sub.module and sub.layer in cut.layers]
+    if not cuts:
+        return sub
+    blocked, zeroed = sub.blocked.clone(), sub.zeroed.clone()
+    for cut in cuts:
+        units = sub.units if cut.units is None else torch.tensor(cut.units, dtype=torch.long)
+        table = blocked if cut.scheme == "logits" else zeroed
+        table[torch.isin(sub.units, units), SECTIONS[cut.queries], SECTIONS[cut.keys]] = True
+    # A row with nothing left is zeros by either scheme. A softmax over it would be NaN.
+    key_sections = PREFIX + 1 if sub.prefix_length else PREFIX
+    empty = (blocked | zeroed)[..., :key_sections].all(-1, keepdim=True)
+    return replace(sub, blocked=blocked & ~empty, zeroed=(zeroed & ~blocked) | empty)

@@ -1,4 +1,4 @@
-"""Cuts applied for good: what a mask silences altogether is taken out of the matrices."""
+"""Structured pruning: the units that a mask silences altogether are removed from the matrices."""
 
 from collections.abc import Sequence
 
@@ -8,10 +8,12 @@ from compress.records.cuts import Cut
 
 
 def prune(model: T5, cuts: Sequence[Cut]) -> T5:
-    """The same function as `mask(model, cuts)`, with less to compute."""
+    """Removes the units that the cuts silence. The result computes what `mask` would."""
 
-    def remove(sub: Sublayer) -> Sublayer | None:
+    def prune_sublayer(sub: Sublayer) -> Sublayer | None:
         kept = sub.serves.any(1)
-        return sub if kept.all() else sub.select(kept) if kept.any() else None
+        if kept.all():
+            return sub
+        return sub.select(kept) if kept.any() else None
 
-    return mask(model, cuts).map(remove)
+    return mask(model, cuts).map(prune_sublayer)

@@ -68,15 +68,16 @@ def test_the_demo_model_gives_the_reference_answers(demo, spider_dir):
 def test_confidence_is_the_least_likely_token_of_each_term(demo):
     prompt, gold = first_question(demo, 30)
     scores = demo.original(torch.tensor([prompt.ids]), labels=torch.tensor([gold.ids])).logits[0]
-    chances = scores.softmax(1)[range(len(gold.ids)), gold.ids]
+    probs = scores.softmax(1)[range(len(gold.ids)), gold.ids]
     right = scores.argmax(1) == torch.tensor(gold.ids)
     terms = [term for term in gold.terms if term.kind not in ("string", "number")]
     nothing = Cut(module="encoder.self", layers=[0], heads=[])
     found = probabilities(demo.model, [prompt], [gold], [(), (nothing,)])
     assert found.terms == [(0, term.kind, term.text) for term in terms]
     assert found.right[0] == [right[term.span].all() for term in terms]
-    for own in found.by_condition:  # The second is over the shortened vocabulary.
-        assert own == pytest.approx([float(chances[term.span].min()) for term in terms], abs=1e-3)
+    for term_probs in found.by_condition:  # The second is over the shortened vocabulary.
+        expected = [float(probs[term.span].min()) for term in terms]
+        assert term_probs == pytest.approx(expected, abs=1e-3)
 
 
 def _edit_config(folder, **entries):
@@ -101,6 +102,7 @@ def _edit_config(folder, **entries):
     ],
 )
 def test_a_bad_checkpoint_is_named(damage, message, tmp_path):
-    damage(folder := tiny.saved("1.0", tmp_path))
+    folder = tiny.saved("1.0", tmp_path)
+    damage(folder)
     with pytest.raises(CompressError, match=message):
         load(str(folder))

@@ -54,7 +54,7 @@ def test_a_question_is_the_same_alone_and_in_a_padded_batch(kind, cuts, prompts)
 
 @settings(max_examples=25)
 @given(tiny.plans(), st.lists(tiny.prompts(), min_size=1, max_size=3))
-def test_resuming_from_clean_states_equals_a_whole_pass(cuts, prompts):
+def test_resuming_from_baseline_states_equals_a_whole_pass(cuts, prompts):
     model, batch = tiny.model("1.0"), teacher_forced_batch(prompts, [ANSWER] * len(prompts), 0)
     masked = mask(model, cuts)
     with torch.no_grad():

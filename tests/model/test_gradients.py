@@ -10,8 +10,8 @@ from tests import tiny
 def test_the_sparse_product_gives_loras_gradients(monkeypatch):
     torch.manual_seed(0)
     weights = LowRank(tiny.model("1.0"))
-    for leaf in weights.leaves:
-        leaf.data += 0.1 * torch.randn(leaf.shape)
+    for parameter in weights.leaves:
+        parameter.data += 0.1 * torch.randn(parameter.shape)
     batch = teacher_forced_batch([tiny.prompt(20, 5)], [[5, 9, 1]], 0)
 
     def gradients(sparse):

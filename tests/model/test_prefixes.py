@@ -28,9 +28,8 @@ def test_a_peft_prefix_equals_peft(projection, tmp_path):
     tuned.save_pretrained(tmp_path / "adapter")
     checkpoint = load(str(tmp_path / "adapter"))
     base = T5ForConditionalGeneration.from_pretrained(folder)
-    assert_same_logits(
-        checkpoint, reference := PeftModel.from_pretrained(base, tmp_path / "adapter")
-    )
+    reference = PeftModel.from_pretrained(base, tmp_path / "adapter")
+    assert_same_logits(checkpoint, reference)
     assert checkpoint.fingerprint != load(str(folder)).fingerprint
     prompt, _ = first_question(checkpoint)
     expected = reference.generate(input_ids=torch.tensor([prompt.ids]), max_new_tokens=8)
@@ -40,7 +39,7 @@ def test_a_peft_prefix_equals_peft(projection, tmp_path):
 def test_a_unifiedskg_checkpoint_equals_t5_with_its_prefix_in_each_attention(tmp_path, monkeypatch):
     folder, prefix = tiny.saved("1.0", tmp_path), tiny.unifiedskg_prefix()
     reference = copy.deepcopy(tiny.original("1.0", tiny.ALL_TOKENS))
-    backbone = {f"pretrain_model.{name}": own for name, own in reference.state_dict().items()}
+    backbone = {f"pretrain_model.{name}": w for name, w in reference.state_dict().items()}
     (folder / "model.safetensors").unlink()
     torch.save(backbone | prefix | {"input_tokens": torch.arange(5)}, folder / "pytorch_model.bin")
     config = json.loads((folder / "config.json").read_text())
@@ -50,9 +49,9 @@ def test_a_unifiedskg_checkpoint_equals_t5_with_its_prefix_in_each_attention(tmp
     def attend(module, query, key, value, mask, position_bias, **_):
         name = names[module]
         end = "_enc" if name.startswith("encoder") else "_dec" if "EncDec" in name else ""
-        own = {key.removeprefix(f"control_trans{end}."): value for key, value in prefix.items()}
-        hidden = (prefix[f"wte{end}.weight"] @ own["0.weight"].T + own["0.bias"]).tanh()
-        every = (hidden @ own["2.weight"].T + own["2.bias"]).view(1, 5, 6, 4, 12)
+        mlp = {key.removeprefix(f"control_trans{end}."): value for key, value in prefix.items()}
+        hidden = (prefix[f"wte{end}.weight"] @ mlp["0.weight"].T + mlp["0.bias"]).tanh()
+        every = (hidden @ mlp["2.weight"].T + mlp["2.bias"]).view(1, 5, 6, 4, 12)
         keys, values = every.permute(2, 0, 3, 1, 4).split(2)[int(name.split(".")[2])]
         scores = query @ key.mT + position_bias + (0 if mask is None else mask)
         weights = torch.cat([query @ keys.mT, scores], 3).softmax(3)

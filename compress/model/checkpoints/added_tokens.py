@@ -10,32 +10,36 @@ from compress.data.tokens import Vocabulary
 from compress.errors import CompressError
 from compress.model.checkpoints.loading import Checkpoint
 
-_LIKE = {" <=": "> most", " <": "> less"}
-"""Each starts as the mean of these words."""
+_SIMILAR_WORDS = {" <=": "> most", " <": "> less"}
+"""Each added token's embedding starts as the mean of these words' embeddings."""
 
 
 def with_comparison_tokens(checkpoint: Checkpoint) -> tuple[Checkpoint, list[int]]:
-    """With the tokens that were added, which take spare rows of the embedding."""
-    old, model = checkpoint.vocabulary, checkpoint.model
-    if "<" in old.decode(old.encode("a < b")):
+    """Adds `<=` and `<` if the vocabulary lacks them. Returns the checkpoint and the added ids.
+
+    They take spare rows of the embedding, so no table grows.
+    """
+    vocabulary, model = checkpoint.vocabulary, checkpoint.model
+    if "<" in vocabulary.decode(vocabulary.encode("a < b")):
         return checkpoint, []
     tokenizer = copy.deepcopy(checkpoint.tokenizer)
-    tokenizer.add_tokens([*_LIKE])
-    tokens = tokenizer.convert_tokens_to_ids([*_LIKE])
+    tokenizer.add_tokens(list(_SIMILAR_WORDS))
+    tokens = tokenizer.convert_tokens_to_ids(list(_SIMILAR_WORDS))
     if max(tokens) >= len(model.embedding):
         raise CompressError(f"{checkpoint.name} has no token for '<', and no room to add one.")
 
-    def filled(table: Tensor) -> Tensor:
-        rows = torch.stack([table[old.encode(words)].mean(0) for words in _LIKE.values()])
-        return table.index_copy(0, torch.tensor(tokens), rows)
+    def with_new_rows(table: Tensor) -> Tensor:
+        rows = [table[vocabulary.encode(words)].mean(0) for words in _SIMILAR_WORDS.values()]
+        return table.index_copy(0, torch.tensor(tokens), torch.stack(rows))
 
-    embedding = filled(model.embedding)
-    unembedding = embedding if model.unembedding is model.embedding else filled(model.unembedding)
-    return replace(
+    tied = model.unembedding is model.embedding
+    embedding = with_new_rows(model.embedding)
+    unembedding = embedding if tied else with_new_rows(model.unembedding)
+    definition = tokenizer.backend_tokenizer.to_str()
+    extended = replace(
         checkpoint,
         model=replace(model, embedding=embedding, unembedding=unembedding),
-        vocabulary=Vocabulary(
-            tokenizer.backend_tokenizer.to_str(), old.input_format, old.names_database
-        ),
+        vocabulary=Vocabulary(definition, vocabulary.input_format, vocabulary.names_database),
         tokenizer=tokenizer,
-    ), tokens
+    )
+    return extended, tokens

@@ -1,4 +1,4 @@
-"""transformers' T5, in our layout."""
+"""Weight conversion, from transformers' T5 to the layout of `compress.model.t5`."""
 
 from typing import Any
 
@@ -14,6 +14,7 @@ _LINEARS = ("q", "k", "v", "o", "wi", "wi_0", "wi_1", "wo")
 
 @torch.no_grad()
 def convert(original: Any) -> T5:
+    """Converts a `T5ForConditionalGeneration`."""
     config = original.config
     if config.feed_forward_proj not in ("relu", "gated-gelu"):
         raise CompressError(
@@ -21,61 +22,64 @@ def convert(original: Any) -> T5:
             "Only relu and gated-gelu are supported."
         )
     embedding, unembedding = original.shared.weight.detach(), original.lm_head.weight.detach()
+    # T5 1.0 scales the decoder's output. The factor is folded into the final norm.
     output_scale = config.d_model**-0.5 if config.scale_decoder_outputs else 1.0
+    decoder_modules: tuple[Module, ...] = ("decoder.self", "decoder.cross", "decoder.ffn")
     return T5(
-        Shape(
+        shape=Shape(
             encoder_layers=config.num_layers,
             decoder_layers=config.num_decoder_layers,
             heads=config.num_heads,
             channels=config.d_ff,
         ),
-        embedding,
-        embedding if torch.equal(embedding, unembedding) else unembedding,
-        _stack(original.encoder, ("encoder.self", "encoder.ffn"), 1.0),
-        _stack(original.decoder, ("decoder.self", "decoder.cross", "decoder.ffn"), output_scale),
-        config.feed_forward_proj,
-        config.layer_norm_epsilon,
+        embedding=embedding,
+        unembedding=embedding if torch.equal(embedding, unembedding) else unembedding,
+        encoder=_convert_stack(original.encoder, ("encoder.self", "encoder.ffn"), 1.0),
+        decoder=_convert_stack(original.decoder, decoder_modules, output_scale),
+        activation=config.feed_forward_proj,
+        epsilon=config.layer_norm_epsilon,
         start=getattr(config, "decoder_start_token_id", None) or config.pad_token_id,
         end=config.eos_token_id,
     )
 
 
-def _stack(stack: Any, modules: tuple[Module, ...], scale: float) -> Stack:
+def _convert_stack(stack: Any, modules: tuple[Module, ...], scale: float) -> Stack:
     sublayers = tuple(
-        _sublayer(module, layer, part)
+        _convert_sublayer(module, layer, hf_sublayer)
         for layer, block in enumerate(stack.block)
-        for module, part in zip(modules, block.layer, strict=True)
+        for module, hf_sublayer in zip(modules, block.layer, strict=True)
     )
+    # Only the first layer has the position bias. Its buckets are expanded to one entry a distance.
     first = stack.block[0].layer[0].SelfAttention
-    reach = first.relative_attention_max_distance
+    max_distance = first.relative_attention_max_distance
     buckets = T5Attention._relative_position_bucket(
-        torch.arange(-reach, reach + 1),
+        torch.arange(-max_distance, max_distance + 1),
         bidirectional=not first.is_decoder,
         num_buckets=first.relative_attention_num_buckets,
-        max_distance=reach,
+        max_distance=max_distance,
     )
     positions = first.relative_attention_bias(buckets).T.contiguous()
     return Stack(sublayers, stack.final_layer_norm.weight * scale, positions)
 
 
-def linears(part: Any) -> list[Any]:
-    """Of one of transformers' sublayers, in the order of `Sublayer.matrices`."""
-    inner = next(part.children())
+def linears(hf_sublayer: Any) -> list[Any]:
+    """Lists the linear layers of a transformers sublayer, in the order of `Sublayer.matrices`."""
+    inner = next(hf_sublayer.children())
     return [getattr(inner, name) for name in _LINEARS if hasattr(inner, name)]
 
 
-def _sublayer(module: Module, layer: int, part: Any) -> Sublayer:
-    *inputs, output = linears(part)
-    width = getattr(next(part.children()), "key_value_proj_dim", 1)
+def _convert_sublayer(module: Module, layer: int, hf_sublayer: Any) -> Sublayer:
+    *inputs, output = linears(hf_sublayer)
+    width = getattr(next(hf_sublayer.children()), "key_value_proj_dim", 1)
     units = output.in_features // width
     uncut = torch.zeros(units, PREFIX, PREFIX + 1, dtype=torch.bool)
     return Sublayer(
         module,
         layer,
-        part.layer_norm.weight.detach(),
-        torch.stack([linear.weight for linear in inputs]).unflatten(1, (units, width)),
-        output.weight.T.contiguous().unflatten(0, (units, width)),
-        torch.arange(units),
+        norm=hf_sublayer.layer_norm.weight.detach(),
+        inputs=torch.stack([linear.weight for linear in inputs]).unflatten(1, (units, width)),
+        output=output.weight.T.contiguous().unflatten(0, (units, width)),
+        units=torch.arange(units),
         blocked=uncut,
         zeroed=uncut,
     )

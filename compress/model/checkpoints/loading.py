@@ -28,11 +28,14 @@ from compress.records.base import read_json
 from compress.records.cuts import InputFormat
 from compress.records.tuning import FINETUNE_FILE, FinetuneResult
 
-_FIRST_TOKENS = 12
+_PROBE_TOKENS = 12
+"""Enough of an answer to show whether it begins with the database's name."""
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A loaded model with its tokenizer, in our layout and in transformers'."""
+
     name: str
     """A hub name, or a folder's absolute path."""
     model: T5
@@ -51,20 +54,23 @@ class Checkpoint:
 
     @property
     def short_name(self) -> str:
-        """Without the path to it."""
+        """The hub name, or the folder's name without its path."""
         return Path(self.name).name if self.is_local else self.name
 
     @cached_property
     def fingerprint(self) -> str:
+        """A hash of the tokenizer and the weights, by which stored results know their model."""
         digest = sha256(self.vocabulary.definition.encode())
         for weight in self.original.parameters():
             digest.update(weight.detach().contiguous().numpy().data)
-        for prefix in (sub.prefix for sub in self.model.sublayers if sub.prefix is not None):
-            digest.update(prefix.cpu().contiguous().numpy().data)
+        for sub in self.model.sublayers:
+            if sub.prefix is not None:
+                digest.update(sub.prefix.cpu().contiguous().numpy().data)
         return digest.hexdigest()[:16]
 
 
 def load(name: str, input_format: InputFormat | None = None) -> Checkpoint:
+    """Loads a folder or a hub model. `input_format` overrides the one that its files imply."""
     if Path(name).is_dir():
         name = str(Path(name).resolve())
     elif Path(name).exists() or name.startswith((".", "/", "~")) or name.count("/") > 1:
@@ -74,9 +80,10 @@ def load(name: str, input_format: InputFormat | None = None) -> Checkpoint:
     try:
         with torch.device("cpu"):
             weights = _load_weights(name)
-            original, model = weights.original, weights.prefixed(convert(weights.original))
+            original = weights.original
+            model = weights.attach_prefix(convert(original))
         tokenizer = transformers.AutoTokenizer.from_pretrained(
-            weights.tokenizer, trust_remote_code=False
+            weights.tokenizer_source, trust_remote_code=False
         )
     except (OSError, ValueError, RuntimeError, SafetensorError, pickle.UnpicklingError) as error:
         reason = str(error).strip().splitlines()[0]
@@ -96,35 +103,43 @@ def load(name: str, input_format: InputFormat | None = None) -> Checkpoint:
 
 
 def _names_database(model: T5, vocabulary: Vocabulary) -> bool:
-    """No config says so, so the model is asked."""
+    """Whether the model's answers begin with the database's name. No config says, so it is run."""
     schema = Schema("shop", (Table("product", ("name", "price")),))
     prompt = Serialiser(schema, None, vocabulary).prompt("How many products are there?")
-    first = vocabulary.decode(dict(generate(model, [prompt], _FIRST_TOKENS))[0])
-    return without_database_name(first) != first
+    [(_, ids)] = generate(model, [prompt], _PROBE_TOKENS)
+    answer = vocabulary.decode(ids)
+    return without_database_name(answer) != answer
 
 
-def _find(name: str, *files: str) -> str | None:
-    found = (cached_file(name, f, _raise_exceptions_for_missing_entries=False) for f in files)
-    return next(filter(None, found), None)
+def _find_file(name: str, *files: str) -> str | None:
+    """Returns the local path of the first of those files that the checkpoint has."""
+    for file in files:
+        if path := cached_file(name, file, _raise_exceptions_for_missing_entries=False):
+            return path
+    return None
 
 
 @dataclass(frozen=True)
 class _Weights:
+    """What a checkpoint's files hold, before conversion."""
+
     original: Any
-    tokenizer: str
-    """Where it is."""
+    tokenizer_source: str
+    """The folder or hub name that has the tokenizer."""
     pretrained: str | None = None
-    prefixed: Callable[[T5], T5] = lambda model: model
+    attach_prefix: Callable[[T5], T5] = lambda model: model
     input_format: InputFormat = "picard"
     adapted: bool = False
     names_database: bool = False
 
 
 def _load_weights(name: str) -> _Weights:
+    """Loads the weights, with what `finetune` recorded about them if it wrote them."""
     weights = _load_files(name)
-    if not (notes := _find(name, FINETUNE_FILE)):
+    finetune_file = _find_file(name, FINETUNE_FILE)
+    if not finetune_file:
         return weights
-    tuning = FinetuneResult.read(Path(notes))
+    tuning = FinetuneResult.read(Path(finetune_file))
     return replace(
         weights,
         pretrained=tuning.pretrained,
@@ -135,16 +150,18 @@ def _load_weights(name: str) -> _Weights:
 
 def _load_files(name: str) -> _Weights:
     # Without these files, transformers would make up a tokenizer that knows no words.
-    tokenizer = _find(name, "tokenizer.json", "spiece.model", "vocab.json") and name
-    if adapter_file := _find(name, "adapter_config.json"):
-        weights = _adapted(name, read_json(Path(adapter_file), dict[str, Any]))
-        return replace(weights, tokenizer=tokenizer or weights.tokenizer)
-    if not (config_file := _find(name, "config.json")):
+    has_tokenizer = _find_file(name, "tokenizer.json", "spiece.model", "vocab.json") is not None
+    if adapter_file := _find_file(name, "adapter_config.json"):
+        weights = _load_adapter(name, read_json(Path(adapter_file), dict[str, Any]))
+        return replace(weights, tokenizer_source=name) if has_tokenizer else weights
+    config_file = _find_file(name, "config.json")
+    if not config_file:
         raise CompressError(f"{name} has no config.json or adapter_config.json, so it is no model.")
     config = read_json(Path(config_file), dict[str, Any])
-    if (kind := config.get("model_type")) != "t5":
+    kind = config.get("model_type")
+    if kind != "t5":
         raise CompressError(f"{name} is a {kind} model, not T5.")
-    if not tokenizer:
+    if not has_tokenizer:
         raise CompressError(f"{name} has no tokenizer. Save the model's tokenizer beside it.")
     model, report = transformers.T5ForConditionalGeneration.from_pretrained(
         name,
@@ -154,18 +171,25 @@ def _load_files(name: str) -> _Weights:
     )
     if report["missing_keys"]:
         raise CompressError(f"{name} lacks weights, such as {min(report['missing_keys'])}.")
-    weights = _Weights(model.eval(), tokenizer, config.get("_name_or_path") or None)
-    if not {"wte.weight", prefixes.PLACED} & {*report["unexpected_keys"]}:
+    weights = _Weights(model.eval(), name, pretrained=config.get("_name_or_path") or None)
+    if {"wte.weight", prefixes.POSITIONS_KEY}.isdisjoint(report["unexpected_keys"]):
         return weights
-    state = load_state_dict(_find(name, "model.safetensors", "pytorch_model.bin"))
-    if prefixes.PLACED in state:
-        return replace(weights, prefixed=partial(prefixes.from_stored, state=state))
-    prefixed = partial(prefixes.from_unifiedskg, state=state)
-    return replace(weights, prefixed=prefixed, input_format="unifiedskg")
+    return _with_stored_prefix(name, weights)
 
 
-def _adapted(name: str, adapter: dict[str, Any]) -> _Weights:
-    if (kind := adapter.get("peft_type")) not in ("LORA", "PREFIX_TUNING"):
+def _with_stored_prefix(name: str, weights: _Weights) -> _Weights:
+    """Adds the prefix that transformers skipped, which `finetune` or UnifiedSKG wrote."""
+    state = load_state_dict(_find_file(name, "model.safetensors", "pytorch_model.bin"))
+    if prefixes.POSITIONS_KEY in state:
+        return replace(weights, attach_prefix=partial(prefixes.from_state_dict, state=state))
+    attach_prefix = partial(prefixes.from_unifiedskg, state=state)
+    return replace(weights, attach_prefix=attach_prefix, input_format="unifiedskg")
+
+
+def _load_adapter(name: str, adapter: dict[str, Any]) -> _Weights:
+    """Loads a PEFT adapter and its base model. LoRA is merged into the weights."""
+    kind = adapter.get("peft_type")
+    if kind not in ("LORA", "PREFIX_TUNING"):
         raise CompressError(f"{name} is a {kind} adapter. Only LoRA and prefix tuning load.")
     from peft import PeftModel  # Slow to import, and only adapters need it.
 
@@ -178,4 +202,4 @@ def _adapted(name: str, adapter: dict[str, Any]) -> _Weights:
             warnings.filterwarnings("ignore", "Input and output embeddings are no longer tied")
             return replace(base, original=tuned.merge_and_unload())
     entries = prefixes.peft_entries(tuned)
-    return replace(base, prefixed=partial(prefixes.from_peft, entries=entries))
+    return replace(base, attach_prefix=partial(prefixes.from_peft, entries=entries))

@@ -14,12 +14,17 @@ from compress.records.cuts import Module
 
 BACKBONE = "pretrain_model."
 """UnifiedSKG keeps the T5 itself under this name."""
-PLACED = "prefix.placed"
+POSITIONS_KEY = "prefix.placed"
+"""Where `finetune` stores `Stack.prefix_positions`. Its checkpoints are known by this key."""
 _SUFFIXES: dict[Module, str] = {"decoder.self": "", "decoder.cross": "_dec", "encoder.self": "_enc"}
+"""How UnifiedSKG's weight names end, for each kind of attention."""
 
 
 def from_unifiedskg(model: T5, state: Mapping[str, Tensor]) -> T5:
-    """Each kind of attention has a table of embeddings, and an MLP that expands them."""
+    """Attaches the prefixes of a UnifiedSKG state dict.
+
+    Each kind of attention has a table of embeddings, and an MLP that expands them.
+    """
     if any(name.startswith("knowledge_trans") for name in state):
         raise CompressError("UnifiedSKG checkpoints with 'separate' knowledge are not supported.")
 
@@ -37,50 +42,66 @@ def from_unifiedskg(model: T5, state: Mapping[str, Tensor]) -> T5:
 
 
 def peft_entries(tuned: Any) -> Tensor:
-    """As PEFT hands them to the model, which for T5 is not the order that it stores them in."""
+    """Reads the prefix of a PEFT model.
+
+    It is read as PEFT hands it to the model, which for T5 is not the order that it is stored in.
+    """
     layers = tuned.get_prompt(1).self_attention_cache.layers
-    pairs = torch.stack([torch.cat([layer.keys, layer.values]) for layer in layers])
-    return pairs.detach().permute(3, 0, 1, 2, 4).flatten(1)
+    return _flatten([torch.cat([layer.keys, layer.values]) for layer in layers]).detach()
 
 
 def from_peft(model: T5, entries: Tensor) -> T5:
-    """PEFT puts them in the decoder's cache, so they take the positions before the first token."""
-    prefixed = _attach(model, {"decoder.self": entries.float()})
-    return replace(prefixed, decoder=replace(prefixed.decoder, placed=len(entries)))
+    """Attaches a PEFT prefix.
+
+    PEFT puts it in the decoder's cache, so it takes the positions before the first token.
+    """
+    return _with_positions(_attach(model, {"decoder.self": entries.float()}), len(entries))
 
 
-def stored(model: T5, backbone: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """The T5 is under UnifiedSKG's name too, so that transformers cannot load it without its prefix
-    and say nothing."""
+def to_state_dict(model: T5, backbone: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Builds the state dict that `finetune` writes for a prefix-tuned model.
+
+    The T5 is under UnifiedSKG's name too, so that transformers cannot silently load it without
+    its prefix.
+    """
     state = {BACKBONE + name: weight.detach() for name, weight in backbone.items()}
     for module in model.shape.prefixed:
-        own = [
+        by_layer = [
             sub.prefix for sub in model.sublayers if sub.module == module and sub.prefix is not None
         ]
-        state[f"prefix.{module}"] = torch.stack(own).permute(3, 0, 1, 2, 4).flatten(1).contiguous()
-    return state | {PLACED: torch.tensor(model.decoder.placed)}
+        state[f"prefix.{module}"] = _flatten(by_layer).contiguous()
+    return state | {POSITIONS_KEY: torch.tensor(model.decoder.prefix_positions)}
 
 
-def from_stored(model: T5, state: Mapping[str, Tensor]) -> T5:
-    entries = {own: state[f"prefix.{own}"] for own in _SUFFIXES if f"prefix.{own}" in state}
-    prefixed = _attach(model, entries)
-    return replace(prefixed, decoder=replace(prefixed.decoder, placed=int(state[PLACED])))
+def from_state_dict(model: T5, state: Mapping[str, Tensor]) -> T5:
+    """Attaches the prefixes that `to_state_dict` stored."""
+    entries = {
+        module: state[f"prefix.{module}"] for module in _SUFFIXES if f"prefix.{module}" in state
+    }
+    return _with_positions(_attach(model, entries), int(state[POSITIONS_KEY]))
+
+
+def _flatten(by_layer: list[Tensor]) -> Tensor:
+    """Joins each layer's prefix [2, H, P, W] into one tensor [P, layers * 2 * H * W]."""
+    return torch.stack(by_layer).permute(3, 0, 1, 2, 4).flatten(1)
+
+
+def _with_positions(model: T5, count: int) -> T5:
+    return replace(model, decoder=replace(model.decoder, prefix_positions=count))
 
 
 def _attach(model: T5, entries: dict[Module, Tensor]) -> T5:
-    """Each tensor is [P, layers * 2 * H * W]."""
+    """Gives each sublayer its slice of its module's tensor [P, layers * 2 * H * W]."""
 
     def attach(sub: Sublayer) -> Sublayer:
         if sub.module not in entries:
             return sub
-        own, layout = (
-            entries[sub.module],
-            (model.shape.layers(sub.module), 2, *sub.output.shape[:2]),
-        )
-        if own.shape[1] != torch.Size(layout).numel():
+        flat = entries[sub.module]
+        heads, head_width = sub.output.shape[:2]
+        layout = torch.Size([model.shape.layers(sub.module), 2, heads, head_width])
+        if flat.shape[1] != layout.numel():
             raise CompressError(f"The prefix of {sub.module} does not fit the model's heads.")
-        return replace(sub, prefix=own.unflatten(1, layout)[:, sub.layer].permute(1, 2, 0, 3))
+        return replace(sub, prefix=flat.unflatten(1, layout)[:, sub.layer].permute(1, 2, 0, 3))
 
-    return replace(
-        model.map(attach), shape=model.shape.model_copy(update={"prefixed": (*entries,)})
-    )
+    shape = model.shape.model_copy(update={"prefixed": tuple(entries)})
+    return replace(model.map(attach), shape=shape)

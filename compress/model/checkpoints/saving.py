@@ -1,10 +1,11 @@
-"""A tuned model, written as a folder that `checkpoint.load` reads."""
+"""A tuned model, written as a folder that `loading.load` reads."""
 
 import copy
 import os
 import re
 import shutil
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -19,19 +20,20 @@ from compress.model.checkpoints.loading import Checkpoint
 from compress.model.t5 import T5
 
 CONFIGS = ("config.json", "adapter_config.json")
+"""The files that make a folder a model."""
 
 
 def save(start: Checkpoint, tuned: T5, tokens: Sequence[int], folder: Path) -> None:
-    """Writes the model and its tokenizer. `tokens` were added to the vocabulary.
+    """Writes a model that was tuned from `start`, and its tokenizer. `tokens` are the added ids.
 
     A write that the system refuses is an `OSError`, whichever library made it.
     """
     try:
         _save_weights(start, tuned, tokens, folder)
     except SafetensorError as error:
-        if found := re.search(r"os error (\d+)", str(error)):
-            number = int(found[1])
-            raise OSError(number, os.strerror(number), str(folder)) from error
+        if match := re.search(r"os error (\d+)", str(error)):
+            errno = int(match[1])
+            raise OSError(errno, os.strerror(errno), str(folder)) from error
         raise CompressError(f"Cannot write the model to {folder}: {error}") from error
     tokenizer_file = _save_tokenizer(start.tokenizer, folder)
     # safetensors makes files that only their owner can read. Python's have the umask's mode.
@@ -41,25 +43,30 @@ def save(start: Checkpoint, tuned: T5, tokens: Sequence[int], folder: Path) -> N
 
 @torch.no_grad()
 def _save_weights(start: Checkpoint, tuned: T5, tokens: Sequence[int], folder: Path) -> None:
-    """LoRA is a PEFT adapter where `start` can be its base."""
+    """Writes LoRA as a PEFT adapter where `start` can be its base, and all else as a full model."""
     model, original = tuned.to("cpu"), copy.deepcopy(start.original)
     # PEFT takes every T5's tables for tied, and would load added tokens into the wrong one.
-    fits = start.plain and (not tokens or original.lm_head.weight is original.shared.weight)
+    tied = original.lm_head.weight is original.shared.weight
+    can_be_base = start.plain and (not tokens or tied)
     with torch.device("cpu"):
-        if model.sublayers[0].adapter and fits:
-            _adapter(original, model, tokens).save_pretrained(folder, save_embedding_layers=False)
+        if model.sublayers[0].adapter and can_be_base:
+            peft_model = _to_peft(original, model, tokens)
+            peft_model.save_pretrained(folder, save_embedding_layers=False)
             (folder / "README.md").unlink()  # PEFT's blank model card.
         elif model.shape.prefixed:
-            _merged(original, model).config.save_pretrained(folder)
-            state = prefixes.stored(model, dict(original.named_parameters()))
+            _merge_into(original, model).config.save_pretrained(folder)
+            state = prefixes.to_state_dict(model, dict(original.named_parameters()))
             safetensors.torch.save_file(state, folder / "model.safetensors", {"format": "pt"})
         else:
-            _merged(original, model).save_pretrained(folder)
+            _merge_into(original, model).save_pretrained(folder)
 
 
 def _save_tokenizer(tokenizer: Any, folder: Path) -> Path:
-    """tokenizers reports a full disk as a bare `Exception`, so Python writes its file instead, and
-    transformers only the configuration."""
+    """Writes the tokenizer, and returns the path of its `tokenizer.json`.
+
+    tokenizers reports a full disk as a bare `Exception`, so Python writes that file instead, and
+    transformers only the configuration.
+    """
     configuration = copy.copy(tokenizer)
     configuration._save_pretrained = lambda file_names, **_: file_names
     configuration.save_pretrained(folder)
@@ -68,11 +75,12 @@ def _save_tokenizer(tokenizer: Any, folder: Path) -> Path:
     return path
 
 
-def _merged(original: Any, model: T5) -> Any:
+def _merge_into(original: Any, model: T5) -> Any:
+    """Copies the weights into the transformers model, with any LoRA merged, and returns it."""
     original.shared.weight.copy_(model.embedding)
     original.lm_head.weight.copy_(model.unembedding)
-    for sub, own in zip(model.sublayers, _every(original), strict=True):
-        for number, (linear, matrix) in enumerate(zip(own, sub.matrices, strict=True)):
+    for sub, layers in zip(model.sublayers, _linears_by_sublayer(original), strict=True):
+        for number, (linear, matrix) in enumerate(zip(layers, sub.matrices, strict=True)):
             linear.weight.copy_(matrix)
             if sub.adapter:
                 down, up = sub.adapter[number]
@@ -80,29 +88,33 @@ def _merged(original: Any, model: T5) -> Any:
     return original
 
 
-def _adapter(original: Any, model: T5, tokens: Sequence[int]) -> Any:
+def _to_peft(original: Any, model: T5, tokens: Sequence[int]) -> Any:
+    """Wraps the transformers model in a PEFT model with our LoRA factors and added tokens."""
     from peft import LoraConfig, get_peft_model
 
-    pairs = [pair for sub in model.sublayers for pair in sub.adapter or ()]
-    rank, gated = len(pairs[0][0]), model.activation != "relu"
+    factors = [pair for sub in model.sublayers for pair in sub.adapter or ()]
+    first_down, _ = factors[0]
+    rank = len(first_down)
+    feed_forward_inputs = ["wi"] if model.activation == "relu" else ["wi_0", "wi_1"]
     config = LoraConfig(
         task_type="SEQ_2_SEQ_LM",
         r=rank,
         lora_alpha=rank,
-        target_modules=[*"qkvo", "wo", *(("wi_0", "wi_1") if gated else ("wi",))],
-        trainable_token_indices={"shared": [*tokens]} if tokens else None,
+        target_modules=["q", "k", "v", "o", "wo", *feed_forward_inputs],
+        trainable_token_indices={"shared": list(tokens)} if tokens else None,
     )
-    adapted = get_peft_model(original, config)
-    every = [linear for own in _every(original) for linear in own]
-    for linear, (down, up) in zip(every, pairs, strict=True):
+    peft_model = get_peft_model(original, config)
+    lora_layers = chain.from_iterable(_linears_by_sublayer(original))
+    for linear, (down, up) in zip(lora_layers, factors, strict=True):
         linear.lora_A["default"].weight.copy_(down)
         linear.lora_B["default"].weight.copy_(up)
     if tokens:
         rows = original.shared.token_adapter.trainable_tokens_delta["default"]
-        rows.copy_(model.embedding[[*tokens]])
-    return adapted
+        rows.copy_(model.embedding[list(tokens)])
+    return peft_model
 
 
-def _every(original: Any) -> list[list[Any]]:
+def _linears_by_sublayer(original: Any) -> list[list[Any]]:
+    """Lists a transformers model's linear layers, in the order of `T5.sublayers`."""
     blocks = [*original.encoder.block, *original.decoder.block]
-    return [linears(part) for block in blocks for part in block.layer]
+    return [linears(sublayer) for block in blocks for sublayer in block.layer]

@@ -1,4 +1,4 @@
-"""Where torch runs."""
+"""The device that torch runs on, and its mixed precision."""
 
 import torch
 
@@ -7,16 +7,17 @@ from compress.records.cuts import Device
 
 
 def use(device: Device) -> None:
-    """Tensors that this thread makes from now on are made there."""
+    """Makes it the default device for the tensors that this thread creates."""
     if device == "cpu":
         return
     if not torch.cuda.is_available():
-        cause = (
-            "torch finds no GPU. Check that `nvidia-smi` lists one, and that its driver supports "
-            f"CUDA {torch.version.cuda}"
-            if torch.version.cuda
-            else f"torch {torch.__version__} was built without it. Install a CUDA build of torch"
-        )
+        if torch.version.cuda:
+            cause = (
+                "torch finds no GPU. Check that `nvidia-smi` lists one, and that its driver "
+                f"supports CUDA {torch.version.cuda}"
+            )
+        else:
+            cause = f"torch {torch.__version__} was built without it. Install a CUDA build of torch"
         raise CompressError(f"CUDA cannot be used: {cause}.")
     torch.set_default_device(device)
 
@@ -33,5 +34,5 @@ def has_bf16() -> bool:
 
 
 def mixed_precision() -> torch.autocast:
-    """Products in bf16, where the device has it."""
+    """Autocasts matrix products to bf16, where the device has it."""
     return torch.autocast(current(), torch.bfloat16, enabled=has_bf16())

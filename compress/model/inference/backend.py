@@ -12,29 +12,28 @@ from compress.decoding.pipeline import EngineOptions, Pipeline, Settings
 from compress.decoding.speculative.shortlist import common_tokens
 from compress.model import forward
 from compress.model.checkpoints.loading import Checkpoint
-from compress.model.inference.generation import generate_with_states
+from compress.model.inference.generation import Generation, generate_with_states
 from compress.model.inference.kv_cache import TorchKVCache
 from compress.model.t5 import T5
 from compress.records.manifest import DraftModel
 
 
 class TorchBackend:
+    """Runs the decoding pipeline's model calls on a checkpoint, in fp32."""
+
     batch = 260
     min_draft_prob = 1.0
-    """Nothing is drafted."""
+    """No draft is this likely, so there is no speculative decoding."""
 
     def __init__(self, model: T5) -> None:
         self._model, self.start, self.end = model, model.start, model.end
 
     def decode(self, states: Sequence[DecodeState]) -> list[OpenKVTree]:
-        """In batches. An answer that is held to another token goes on from there alone."""
-        for place, ids, finals in generate_with_states(self._model, [s.prompt for s in states]):
-            state, answer = states[place], list[int]()
-            for token, final in zip(ids, finals.cpu().numpy(), strict=True):
-                state.advance([token], final[None], self.logits)
-                answer += state.tree.tokens
-                if state.done or answer[-1] != token:
-                    break
+        """Decodes greedily, all states in batches."""
+        prompts = [state.prompt for state in states]
+        for index, generation in generate_with_states(self._model, prompts):
+            state = states[index]
+            answer = self._replay(state, generation)
             if not state.done:
                 self._finish(state, answer)
         return [self.branching(state) for state in states]
@@ -54,21 +53,35 @@ class TorchBackend:
     def embeddings(self, tokens: Sequence[int]) -> np.ndarray:
         return self._model.embeddings(tokens)
 
+    def _replay(self, state: DecodeState, generation: Generation) -> list[int]:
+        """Advances the state through the greedy answer, until a constraint picks another token.
+
+        Returns the tokens that the state took.
+        """
+        answer: list[int] = []
+        for token, final in zip(generation.ids, generation.finals.cpu().numpy(), strict=True):
+            state.advance([token], final[None], self.logits)
+            answer += state.tree.tokens
+            if state.done or answer[-1] != token:
+                break
+        return answer
+
     def _finish(self, state: DecodeState, answer: list[int]) -> None:
-        branches = KVTree(TorchKVCache(self._model, state.prompt))
+        """Decodes the rest of an answer that left the greedy path, alone and token by token."""
+        kv_tree = KVTree(TorchKVCache(self._model, state.prompt))
         while not state.done:
-            finals = branches.finals([tuple(answer)])
+            finals = kv_tree.finals([tuple(answer)])
             state.advance([int(self.logits(finals).argmax())], finals, self.logits)
             answer += state.tree.tokens
 
 
-def checkpoint_pipeline(checkpoint: Checkpoint, levers: EngineOptions) -> Pipeline:
-    """By default the model is unaided, as published figures score it."""
-    unaided = Settings(literals=bool(levers.constrained), shortlist=False, drafts=False)
+def checkpoint_pipeline(checkpoint: Checkpoint, options: EngineOptions) -> Pipeline:
+    """Builds a pipeline over a checkpoint. By default it is unaided, as in published figures."""
+    unaided = Settings(literals=bool(options.constrained), shortlist=False, drafts=False)
     backend = TorchBackend(checkpoint.model)
     return Pipeline(
         backend,
         checkpoint.vocabulary,
         DraftModel(tokens=sorted(common_tokens(checkpoint.vocabulary))),
-        levers.applied_to(unaided),
+        options.applied_to(unaided),
     )

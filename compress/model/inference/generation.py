@@ -1,9 +1,9 @@
-"""Greedy decoding in batches, in fp32: the clean model's answers, and those under a mask."""
+"""Batched greedy decoding in fp32, of the baseline model or of a masked one."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import islice, product
-from operator import itemgetter
+from itertools import islice
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,107 +14,148 @@ from compress.model import forward
 from compress.model.batches import Tokens, batches
 from compress.model.forward import Keys
 from compress.model.hardware.threads import map_in_threads
+from compress.model.inference.kv_cache import DecoderKVCache
 from compress.model.masks import mask
 from compress.model.t5 import T5, Sublayer
 from compress.records.cuts import Cut
 
 _BATCH_BYTES = 270e6
 """Of cross-attention keys and values. A step reads all weights once, so large batches pay."""
+_MIN_ACTIVE_SHARE = 0.7
+"""Dropping finished rows copies the cache, so it waits until only this share is unfinished."""
 
 
-Row = tuple[T5, Prompt]
-"""A model, masked or not, and its input. The rows of a batch have the same decoder."""
+class Row(NamedTuple):
+    """A model, masked or not, and its input. The rows of a batch have the same decoder."""
+
+    model: T5
+    prompt: Prompt
+
+
+class Generation(NamedTuple):
+    ids: list[int]
+    """They end with `</s>`, unless the limit cut them off."""
+    finals: Tensor
+    """[ids, D]: the decoder's final state that each token was chosen from."""
 
 
 def generate(
     model: T5, prompts: Sequence[Prompt], limit: int = MAX_NEW_TOKENS
 ) -> Iterator[tuple[int, list[int]]]:
-    """Each prompt's index with its answer, which ends with `</s>` unless it was cut off."""
-    return ((index, ids) for index, ids, _ in generate_with_states(model, prompts, limit))
+    """Yields each prompt's index with its answer, in no fixed order.
+
+    An answer ends with `</s>`, unless it was cut off at `limit` tokens.
+    """
+    for index, generation in generate_with_states(model, prompts, limit):
+        yield index, generation.ids
 
 
 def generate_with_states(
     model: T5, prompts: Sequence[Prompt], limit: int = MAX_NEW_TOKENS
-) -> Iterator[tuple[int, list[int], Tensor]]:
-    """And the decoder's final state that each token was chosen from."""
-    return _generate([(model, prompt) for prompt in prompts], limit)
+) -> Iterator[tuple[int, Generation]]:
+    """Like `generate`, with the decoder's final states too."""
+    return _generate_rows([Row(model, prompt) for prompt in prompts], limit)
 
 
 def generate_under(
     model: T5, conditions: Sequence[tuple[Cut, ...]], prompts: Sequence[Prompt]
 ) -> list[list[list[int]]]:
-    """The answers under each condition. Those that cut only the encoder share their batches."""
-    rows = list(product([mask(model, cuts) for cuts in conditions], prompts))
-    answers = (ids for _, ids, _ in sorted(_generate(rows, MAX_NEW_TOKENS), key=itemgetter(0)))
+    """Returns the answers to the prompts under each set of cuts, as [condition][prompt].
+
+    Conditions that cut only the encoder share their batches.
+    """
+    masked_models = [mask(model, cuts) for cuts in conditions]
+    rows = [Row(masked, prompt) for masked in masked_models for prompt in prompts]
+    generations = dict(_generate_rows(rows, MAX_NEW_TOKENS))
+    answers = (generations[index].ids for index in range(len(rows)))
     return [list(islice(answers, len(prompts))) for _ in conditions]
 
 
-def _generate(rows: Sequence[Row], limit: int) -> Iterator[tuple[int, list[int], Tensor]]:
-    by_decoder, groups = defaultdict(list), []
-    for index, (model, _) in enumerate(rows):
-        by_decoder[model.decoder.sublayers].append(index)
+def prefill(batch: Sequence[Row]) -> DecoderKVCache:
+    """Encodes the prompts, and returns a cache that holds their cross-attention keys."""
+    source = Tokens.of([row.prompt for row in batch])
+    cross = forward.cross_keys(batch[0].model, source, _encode(batch))
+    # Every step reads them, so one copy into the attention's layout pays.
+    return DecoderKVCache(
+        {name: Keys(k.pairs.contiguous(), k.bias, k.sections) for name, k in cross.items()}
+    )
+
+
+def decode_one_token(
+    model: T5, kv_cache: DecoderKVCache, last_tokens: list[int], active: list[int]
+) -> tuple[list[int], Tensor]:
+    """Feeds each row of the cache a token. Returns the `active` rows' next tokens and states."""
+    step = kv_cache.length
+    key_positions = torch.arange(-model.decoder.prefix_positions, step + 1)
+    bias = model.decoder.position_bias(torch.tensor([step]), key_positions)
+    finals = kv_cache.feed(model, Tokens.pack([[token] for token in last_tokens]), bias)[active]
+    logits = forward.logits(model, finals)
+    # numpy's argmax is several times faster than torch's.
+    next_tokens = (logits.numpy() if logits.is_cpu else logits).argmax(1).tolist()
+    return next_tokens, finals
+
+
+def generate_batch(batch: Sequence[Row], limit: int) -> list[Generation]:
+    """Decodes one batch until every row has ended, or has `limit` tokens."""
+    model, kv_cache = batch[0].model, prefill(batch)
+    answers: list[list[int]] = [[] for _ in batch]
+    finals: list[list[Tensor]] = [[] for _ in batch]
+    rows = list(range(len(batch)))  # For each slot of the cache, the row of the batch in it.
+    active = list(range(len(batch)))  # The slots whose answers have not ended.
+    last_tokens = [model.start] * len(batch)
+    for _ in range(limit):
+        next_tokens, states = decode_one_token(model, kv_cache, last_tokens, active)
+        for slot, token, state in zip(active, next_tokens, states, strict=True):
+            last_tokens[slot] = token
+            answers[rows[slot]].append(token)
+            finals[rows[slot]].append(state)
+        active = [slot for slot in active if last_tokens[slot] != model.end]
+        if not active:
+            break
+        if len(active) <= _MIN_ACTIVE_SHARE * len(rows):
+            kv_cache.keep_rows(active)
+            rows = [rows[slot] for slot in active]
+            last_tokens = [last_tokens[slot] for slot in active]
+            active = list(range(len(rows)))
+    return [Generation(ids, torch.stack(s)) for ids, s in zip(answers, finals, strict=True)]
+
+
+def _generate_rows(rows: Sequence[Row], limit: int) -> Iterator[tuple[int, Generation]]:
+    def run(indices: list[int]) -> list[Generation]:
+        return generate_batch([rows[index] for index in indices], limit)
+
+    groups = _group_into_batches(rows)
+    for indices, generations in zip(groups, map_in_threads(run, groups), strict=True):
+        yield from zip(indices, generations, strict=True)
+
+
+def _group_into_batches(rows: Sequence[Row]) -> list[list[int]]:
+    """Groups the indices of rows that have the same decoder and a similar length."""
+    by_decoder: dict[tuple[Sublayer, ...], list[int]] = defaultdict(list)
+    for index, row in enumerate(rows):
+        by_decoder[row.model.decoder.sublayers].append(index)
+    groups = []
     for indices in by_decoder.values():
-        token_bytes = 8 * model.embedding.shape[1] * model.shape.decoder_layers
-        parts = batches([rows[i][1] for i in indices], int(_BATCH_BYTES / token_bytes))
-        groups += [[indices[place] for place in part] for part in parts]
-    answers = map_in_threads(lambda own: _decode([rows[i] for i in own], limit), groups)
-    for group, (ids, finals) in zip(groups, answers, strict=True):
-        yield from zip(group, ids, finals, strict=True)
+        model = rows[indices[0]].model
+        # A key and a value in each layer, of four bytes a number.
+        token_bytes = 2 * 4 * model.embedding.shape[1] * model.shape.decoder_layers
+        prompts = [rows[index].prompt for index in indices]
+        for batch in batches(prompts, int(_BATCH_BYTES / token_bytes)):
+            groups.append([indices[position] for position in batch])
+    return groups
 
 
 def _encode(rows: Sequence[Row]) -> Tensor:
+    """Encodes each row with its model, and returns the packed states in the rows' order."""
+    by_model: dict[T5, list[int]] = defaultdict(list)
+    for index, row in enumerate(rows):
+        by_model[row.model].append(index)
     encoded: dict[int, Tensor] = {}
-    for model in {model for model, _ in rows}:
-        own = [index for index, row in enumerate(rows) if row[0] is model]
-        # The encoder is fastest on pieces that fit the cache.
-        for piece in batches([rows[index][1] for index in own]):
-            source = Tokens.of([rows[own[place]][1] for place in piece])
+    for model, indices in by_model.items():
+        # The encoder is fastest on pieces that fit the processor's cache.
+        for batch in batches([rows[index].prompt for index in indices]):
+            piece = [indices[position] for position in batch]
+            source = Tokens.of([rows[index].prompt for index in piece])
             states = source.split(forward.encode(model, source))
-            encoded.update(zip([own[place] for place in piece], states, strict=True))
+            encoded.update(zip(piece, states, strict=True))
     return torch.cat([encoded[index] for index in range(len(rows))])
-
-
-def _decode(batch: Sequence[Row], limit: int) -> tuple[list[list[int]], list[Tensor]]:
-    model, prompts = batch[0][0], [prompt for _, prompt in batch]
-    cross = forward.cross_keys(model, Tokens.of(prompts), _encode(batch))
-    cross = {name: Keys(k.pairs.contiguous(), k.bias, k.sections) for name, k in cross.items()}
-    answers: list[list[int]] = [[] for _ in prompts]
-    finals: dict[int, list[Tensor]] = {id(answer): [] for answer in answers}
-    past: dict[str, Tensor] = {}
-    live, rows = answers, list(range(len(prompts)))
-
-    def own_keys(sub: Sublayer, normed: Tensor) -> Keys:
-        new = forward.project_pairs(sub, normed, tokens)
-        if step % 16 == 0:
-            room = new.new_empty((*new.shape[:3], 16, new.shape[4]))
-            past[sub.name] = torch.cat([past[sub.name], room], 3) if step else room
-        pairs = past[sub.name][:, :, :, : step + 1]
-        pairs[:, :, :, step:] = new
-        return Keys(pairs, bias[None, sub.units], tokens.sections[:, None].expand(-1, step + 1))
-
-    for step in range(limit):
-        tokens = Tokens.pack([answer[-1:] or [model.start] for answer in live])
-        bias = model.decoder.position_bias(
-            torch.tensor([step]), torch.arange(-model.decoder.placed, step + 1)
-        )
-        keys = forward.decoder_keys(own_keys, cross)
-        states = model.embedding[tokens.ids]
-        states = forward.run(model, model.decoder.sublayers, states, tokens, keys)
-        scores = forward.logits(model, states[rows])
-        # numpy's argmax is several times faster than torch's.
-        chosen = (scores.numpy() if scores.is_cpu else scores).argmax(1).tolist()
-        for row, token in zip(rows, chosen, strict=True):
-            live[row].append(token)
-            finals[id(live[row])].append(states[row])
-        rows = [row for row in rows if live[row][-1] != model.end]
-        if not rows:
-            break
-        # Dropping finished rows copies the caches, so it waits until enough have finished.
-        if len(rows) <= 0.7 * len(live):
-            past.update({name: pairs[:, rows] for name, pairs in past.items()})
-            cross = {
-                name: Keys(k.pairs[:, rows], k.bias[rows], k.sections[rows])
-                for name, k in cross.items()
-            }
-            live, rows = [live[row] for row in rows], list(range(len(rows)))
-    return answers, [torch.stack(states) for states in finals.values()]
