@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import torch
 
+from compress.decoding.greedy import GreedyDecoder
 from compress.export.bundle.writer import export
 from compress.model import forward
 from compress.model.batches import teacher_forced_batch
@@ -28,20 +29,21 @@ def torch_logits(model, prompt, answer=ANSWER):
 
 
 def graphs_of(model, folder, precision="fp32", target="cpu", device="cpu"):
-    plan, origin = (
-        Plan(cuts=(), precision=precision, target=target),
-        Origin(model="", fingerprint=""),
-    )
-    no_tokenizer, folder = (
-        SimpleNamespace(definition="{}", input_format="picard", names_database=False),
-        Path(folder) / "bundle",
-    )
+    """Exports the model under `folder`, and loads the bundle's backend."""
+    plan = Plan(cuts=(), precision=precision, target=target)
+    origin = Origin(model="", fingerprint="")
+    no_tokenizer = SimpleNamespace(definition="{}", input_format="picard", names_database=False)
+    folder = Path(folder) / "bundle"
     export(model, plan, origin, no_tokenizer, DraftModel(), CALIBRATION, folder)
     return load_backend(BundleFiles(folder), 1, device)
 
 
+def greedy_decoder(prompt, limit):
+    return GreedyDecoder(prompt, tiny.vocabulary(), (0, 1), limit)
+
+
 def stepper(graphs, prompt):
-    """Runs a tree, keeps a path of it, and gives that path's logits."""
+    """Returns a function that runs a tree, keeps a path of it, and gives that path's logits."""
     if isinstance(graphs, CpuBackend):
         decoder = Decoder(graphs, graphs.encode(prompt), None)
 
@@ -64,7 +66,7 @@ def stepper(graphs, prompt):
 
 
 def onnx_logits(graphs, prompt):
-    """In steps of several sizes, so that the key-value cache is used."""
+    """Decodes ANSWER in steps of several sizes, so that the key-value cache is used."""
     step, tokens, found = stepper(graphs, prompt), [0, *ANSWER[:-1]], []
     for start, end in ((0, 1), (1, 5), (5, 6), (6, len(tokens))):
         found.append(step(tokens[start:end], [*range(-1, end - start - 1)], [*range(end - start)]))

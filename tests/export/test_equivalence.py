@@ -7,7 +7,6 @@ import pytest
 from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
-from compress.decoding.greedy import GreedyDecoder
 from compress.errors import CompressError
 from compress.export.bundle.encoder import cached_depth
 from compress.model.inference.generation import generate
@@ -15,7 +14,7 @@ from compress.model.masks import mask
 from compress.model.surgery import prune
 from compress.records.cuts import Cut
 from tests import tiny
-from tests.export.bundles import graphs_of, onnx_logits, stepper, torch_logits
+from tests.export.bundles import graphs_of, greedy_decoder, onnx_logits, stepper, torch_logits
 
 TARGETS = ("cpu", "cuda")
 HEADS_BY_LAYER = [
@@ -47,7 +46,7 @@ NO_ENCODER = [Cut(module=module, layers=range(3)) for module in ("encoder.self",
 @example("1.0", [], tiny.prompt(700, 150))
 def test_masked_equals_pruned_equals_onnx(kind, cuts, prompt):
     pruned = prune(tiny.model(kind), cuts)
-    assume(any(sub.module == "decoder.cross" for sub in pruned.sublayers))
+    assume(pruned.cross_attention)
     expected = torch_logits(mask(tiny.model(kind), cuts), prompt)
     assert np.isfinite(expected).all()
     np.testing.assert_allclose(torch_logits(pruned, prompt), expected, atol=2e-4)
@@ -61,7 +60,7 @@ def test_masked_equals_pruned_equals_onnx(kind, cuts, prompt):
 @given(st.sampled_from(tiny.KINDS), tiny.plans(), tiny.prompts())
 def test_int8_stays_close(kind, cuts, prompt):
     pruned = prune(tiny.model(kind), cuts)
-    assume(any(sub.module == "decoder.cross" for sub in pruned.sublayers))
+    assume(pruned.cross_attention)
     expected = torch_logits(pruned, prompt)
     with tempfile.TemporaryDirectory() as folder:
         error = onnx_logits(graphs_of(pruned, folder, "int8"), prompt) - expected
@@ -75,9 +74,9 @@ def test_long_answers_are_the_same_as_in_torch_alone_and_together(kind, target, 
     graphs = graphs_of(model, tmp_path, target=target)
     expected = [answer for _, answer in sorted(generate(model, prompts))]
     for count in (3, 1):
-        writers = [GreedyDecoder(prompt, (0, 1), 200) for prompt in prompts[:count]]
-        graphs.write(writers)
-        assert [writer.answer for writer in writers] == expected[:count]
+        decoders = [greedy_decoder(prompt, 200) for prompt in prompts[:count]]
+        graphs.decode(decoders)
+        assert [decoder.answer for decoder in decoders] == expected[:count]
 
 
 @settings(max_examples=20)

@@ -25,20 +25,20 @@ def with_outliers(model):
 
 
 @torch.no_grad()
-def test_evening_out_keeps_the_function_and_tames_outlier_channels():
+def test_smoothing_keeps_the_function_and_tames_outlier_channels():
     for kind in tiny.KINDS + tiny.PREFIXED:
-        evened, wide = int8.prepare(with_outliers(tiny.model(kind)), BATCHES)
+        smoothed, weight_only = int8.prepare(with_outliers(tiny.model(kind)), BATCHES)
         expected = forward.force(tiny.model(kind), *BATCHES[0])
         torch.testing.assert_close(
-            forward.force(evened, *BATCHES[0]), expected, atol=1e-3, rtol=1e-3
+            forward.force(smoothed, *BATCHES[0]), expected, atol=1e-3, rtol=1e-3
         )
-        assert not wide
+        assert not weight_only
 
 
-def test_a_product_that_int8_would_ruin_stays_wide():
+def test_a_product_that_int8_would_ruin_keeps_fp32_activations():
     """One token's activations dwarf the others', which no factor for a channel can mend."""
     model, loud = tiny.model("1.1"), int(BATCHES[0][0].ids[0])
     embedding = model.embedding * 1e-6
     embedding[loud] = model.embedding[loud]
-    _, wide = int8.prepare(replace(model, embedding=embedding), BATCHES[:1])
-    assert "encoder.self.0.in" in wide
+    _, weight_only = int8.prepare(replace(model, embedding=embedding), BATCHES[:1])
+    assert "encoder.self.0.in" in weight_only

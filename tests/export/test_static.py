@@ -7,14 +7,13 @@ import onnx
 import pytest
 import torch
 
-from compress.decoding.greedy import GreedyDecoder
-from compress.export.bundle import fp16 as half
+from compress.export.bundle import fp16
 from compress.export.bundle.graph import WeightFile
 from compress.model import forward
 from compress.runtime.bundle_files import BundleFiles
 from compress.runtime.engine import load_backend
 from tests import tiny
-from tests.export.bundles import CALIBRATION, graphs_of, onnx_logits, torch_logits
+from tests.export.bundles import CALIBRATION, graphs_of, greedy_decoder, onnx_logits, torch_logits
 
 PROMPT = tiny.prompt(30, 8, 77)
 CAPTURABLE = {
@@ -35,7 +34,7 @@ CAPTURABLE = {
 
 def loud(model):
     """As a trained T5 is: its channels and its stream pass fp16's largest number."""
-    return model.map(lambda sub: sub if sub.attends else sub.with_activations(4e4, 5e4))
+    return model.map(lambda sub: sub if sub.attends else sub.rescaled(4e4, 5e4))
 
 
 @pytest.mark.parametrize("kind", tiny.KINDS)
@@ -43,9 +42,9 @@ def loud(model):
 def test_half_precision_does_not_overflow(kind, tmp_path):
     model = loud(tiny.model(kind))
     expected = torch_logits(model, PROMPT)
-    assert max(half.peaks(model, CALIBRATION).values()) > 65504
-    small = half.prepare(model, CALIBRATION)
-    assert max(half.peaks(small, CALIBRATION).values()) <= half.PEAK
+    assert max(fp16.peaks(model, CALIBRATION).values()) > 65504
+    small = fp16.prepare(model, CALIBRATION)
+    assert max(fp16.peaks(small, CALIBRATION).values()) <= fp16.PEAK
     np.testing.assert_allclose(torch_logits(small, PROMPT), expected, atol=1e-4)
     found = onnx_logits(graphs_of(model, tmp_path, "fp16", "cuda"), PROMPT)
     assert np.linalg.norm(found - expected) < 0.05 * np.linalg.norm(expected)
@@ -59,15 +58,15 @@ def test_the_demo_model_keeps_its_tokens_when_every_state_is_rounded_to_half(
     (*calibration, batch) = calibration_data.batches(16, 0, None)
 
     def round_in_place(sub, *states):
-        for own in states:
-            own.copy_(own.half())
+        for tensor in states:
+            tensor.copy_(tensor.half())
 
     def tokens(model, observe=None):
         scores = forward.logits(model, forward.force(model, *batch, observe))
         assert scores.half().isfinite().all()
         return scores.argmax(1)
 
-    small = half.prepare(demo.model, calibration).to(torch.half).to(torch.float)
+    small = fp16.prepare(demo.model, calibration).to(torch.half).to(torch.float)
     assert (tokens(small, round_in_place) == tokens(demo.model)).float().mean() > 0.99
 
 
@@ -83,10 +82,10 @@ def test_no_node_needs_the_host_and_a_step_is_few_launches(tmp_path):
 
 def test_buffers_never_move_and_a_step_can_be_repeated(tmp_path):
     graphs = graphs_of(tiny.model("1.1"), tmp_path, target="cuda")
-    graphs.write([GreedyDecoder(PROMPT, (0, 1), 9)])
+    graphs.decode([greedy_decoder(PROMPT, 9)])
     bucket = graphs.bucket([PROMPT])
     addresses = {name: buffer.data_ptr() for name, buffer in bucket.buffers.items()}
-    graphs.write([GreedyDecoder(tiny.prompt(64, 5), (0, 1), 9)])
+    graphs.decode([greedy_decoder(tiny.prompt(64, 5), 9)])
     assert graphs.bucket([tiny.prompt(64, 5)]) is bucket
     assert addresses == {name: buffer.data_ptr() for name, buffer in bucket.buffers.items()}
     assert bucket.step() == bucket.step()

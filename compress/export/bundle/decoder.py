@@ -1,76 +1,63 @@
-"""The decoder's graphs: one step over a tree of tokens, and the whole output layer."""
+"""The CPU's decoder graphs: one step over a tree of tokens, and the whole output layer."""
 
 import torch
 from onnx import TensorProto
 
 from compress.export.bundle.int8 import quantise_table
-from compress.export.bundle.layers import Layers, Source
+from compress.export.bundle.t5_graph import GraphSource, T5Graph
 from compress.model.t5 import Sublayer
 
-_INT64 = TensorProto.INT64
 
+def decoder_graph(source: GraphSource) -> T5Graph:
+    """Builds one decoding step, which scores only a `shortlist` of the output layer's rows.
 
-def decoder_graph(source: Source) -> Layers:
-    """`kept` picks the cache entries that were accepted. `distances` says how far back each key
-    is from each new token, or is UNSEEN or UNPLACED."""
-    graph = Layers(source)
-    decoder = source.model.decoder
+    `kept` picks the cache entries that were accepted. `distances` says how far back each key is
+    from each new token, or is UNSEEN or UNPLACED.
+    """
+    graph = T5Graph(source)
     states = graph.input("states", 1, "new", graph.width)
-    graph.input("kept", "accepted", dtype=_INT64)
-    distances = graph.input("distances", "new", "keys", dtype=_INT64)
+    kept = graph.input("kept", "accepted", dtype=TensorProto.INT64)
+    distances = graph.input("distances", "new", "keys", dtype=TensorProto.INT64)
     shortlist = graph.input("shortlist", "candidates", graph.width)
-    table = graph.causal_positions(-torch.inf)
-    nearer = graph.op("Min", distances, table.shape[1] - 3)
-    bias = graph.op("Gather", table[None], nearer, axis=2)
+    clamped = graph.op("Min", distances, source.model.decoder.max_distance)
+    position_bias = graph.op("Gather", graph.causal_bias_table(-torch.inf)[None], clamped, axis=2)
 
-    def change(sub: Sublayer, normed: str) -> str:
-        if sub.module == "decoder.self":
-            return _attend_to_past(graph, sub, normed, bias)
-        if sub.module == "decoder.cross":
-            return _attend_to_input(graph, sub, normed)
-        return graph.feed_forward(sub, normed)
+    def cache_inputs(sub: Sublayer, kind: str) -> list[str]:
+        heads, head_width = sub.output.shape[:2]
+        return graph.kv_inputs(f"{kind}.{sub.layer}", 1, heads, kind, head_width)
 
-    final = graph.op("Squeeze", graph.stack(decoder, states, change), [0])
+    def self_attention(sub: Sublayer, query: str, new: list[str]) -> str:
+        past = [graph.op("Gather", cached, kept, axis=2) for cached in cache_inputs(sub, "past")]
+        bias = graph.select_heads(sub, position_bias)
+        attended, *present = graph.attention_with_past(sub, query, new, bias, past)
+        graph.kv_outputs(f"present.{sub.layer}", present)
+        return attended
+
+    def cross_attention(sub: Sublayer, query: str) -> str:
+        keys, values = cache_inputs(sub, "cross")
+        if not sub.blocked.any():
+            return graph.attention(sub, query, keys, values)
+        mask = graph.input(f"cross.{sub.layer}.bias", 1, len(sub.units), 1, "cross")
+        row_per_token = graph.op("Concat", graph.op("Shape", distances, end=1), [1], axis=0)
+        return graph.attention(sub, query, keys, values, graph.op("Expand", mask, row_per_token))
+
+    final = graph.op("Squeeze", graph.decoder(states, self_attention, cross_attention), [0])
     # The shortlist is on the left, since the right side of a product is repacked at each call.
-    best = graph.op("ArgMax", graph.op("Gemm", shortlist, final, transB=1), axis=0, keepdims=0)
-    graph.output("best", best, _INT64)
-    graph.output("final", final)
+    logits = graph.op("Gemm", shortlist, final, transB=1)
+    graph.step_outputs(graph.op("ArgMax", logits, axis=0, keepdims=0), final)
     return graph
 
 
-def output_graph(source: Source) -> Layers:
-    graph, table = Layers(source), source.model.unembedding
+def output_graph(source: GraphSource) -> T5Graph:
+    """Builds the output layer over the whole vocabulary."""
+    graph, table = T5Graph(source), source.model.unembedding
     graph.scope = "output"
     final = graph.input("final", "tokens", graph.width)
     if source.precision == "fp32":
-        scores = graph.op("Gemm", final, table, transB=1)
+        logits = graph.op("Gemm", final, table, transB=1)
     else:
         values, scales = quantise_table(table)
         layout = {"N": len(table), "K": graph.width, "block_size": values.shape[2], "bits": 8}
-        scores = graph.op("MatMulNBits", final, values, scales, accuracy_level=4, **layout)
-    graph.output("logits", scores)
+        logits = graph.op("MatMulNBits", final, values, scales, accuracy_level=4, **layout)
+    graph.output("logits", logits)
     return graph
-
-
-def _pairs(graph: Layers, sub: Sublayer, kind: str) -> list[str]:
-    shape = (1, len(sub.units), kind, sub.output.shape[1])
-    return [graph.input(f"{kind}.{sub.layer}.{part}", *shape) for part in ("keys", "values")]
-
-
-def _attend_to_past(graph: Layers, sub: Sublayer, normed: str, bias: str) -> str:
-    new = graph.fused_projections(sub, normed)
-    past = [graph.op("Gather", part, "kept", axis=2) for part in _pairs(graph, sub, "past")]
-    own_bias = graph.own_heads(sub, bias)
-    mixed, keys, values = graph.attention(sub, *new, "", "", own_bias, *past, outputs=3)
-    graph.output(f"present.{sub.layer}.keys", keys)
-    graph.output(f"present.{sub.layer}.values", values)
-    return graph.emit(sub, mixed)
-
-
-def _attend_to_input(graph: Layers, sub: Sublayer, normed: str) -> str:
-    inputs = [graph.project(sub, normed, 0), *_pairs(graph, sub, "cross")]
-    if sub.blocked.any():
-        mask = graph.input(f"cross.{sub.layer}.bias", 1, len(sub.units), 1, "cross")
-        rows = graph.op("Concat", graph.op("Shape", "distances", end=1), [1], axis=0)
-        inputs += ["", "", graph.op("Expand", mask, rows)]
-    return graph.emit(sub, graph.attention(sub, *inputs)[0])

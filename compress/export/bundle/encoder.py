@@ -1,165 +1,196 @@
-"""The encoder's graphs: one for what depends on the schema alone, and one for the rest."""
+"""The CPU's encoder graphs: one for what depends on the schema alone, and one for the rest."""
 
 from collections.abc import Callable, Sequence
 
-import torch
+import numpy as np
+from numpy.typing import ArrayLike
 from onnx import TensorProto
+from torch import Tensor
 
-from compress.export.bundle.int8 import MEMORY
-from compress.export.bundle.layers import Layers, Source
-from compress.model.t5 import PREFIX, T5, Sublayer
-from compress.model.t5 import SCHEMA as S
-from compress.model.t5 import TEXT as T
+from compress.export.bundle.t5_graph import KEY, QUERY, VALUE, GraphSource, T5Graph, kv_names
+from compress.model.t5 import PREFIX, SCHEMA, T5, TEXT, Sublayer
 
 _END = [2**62]
+"""A Slice's end that is past any axis."""
+
+KVHook = Callable[[Sublayer, list[str]], list[str]]
+"""Given the keys and values of the tokens at hand, returns those of all that they attend to."""
 
 
 def cached_depth(model: T5) -> int:
     """How many of the first sublayers leave the schema's states independent of the question."""
     for depth, sub in enumerate(model.encoder.sublayers):
-        if sub.attends and (sub.serves[:, S] & ~sub.blocked[:, S, T]).any():
+        if sub.attends and (sub.serves[:, SCHEMA] & ~sub.blocked[:, SCHEMA, TEXT]).any():
             return depth
     return len(model.encoder.sublayers)
 
 
-def schema_graph(source: Source) -> Layers:
-    """Its outputs are the `cached.*` inputs of the encoder's graph."""
-    graph, depth = _Encoder(source), cached_depth(source.model)
+def schema_graph(source: GraphSource) -> T5Graph:
+    """Builds the first sublayers over the schema alone, for the encoder's `cached.*` inputs."""
+    graph, depth = _EncoderGraph(source), cached_depth(source.model)
+    sublayers = source.model.encoder.sublayers
     states = graph.input("states", 1, "schema", graph.width)
 
-    def share(sub: Sublayer, pairs: list[str]) -> list[str]:
-        for part, value in zip(("keys", "values"), pairs, strict=True):
-            graph.output(f"cached.{sub.name}.{part}", value)
-        return pairs
+    def output_cached(sub: Sublayer, keys_values: list[str]) -> list[str]:
+        graph.kv_outputs(f"cached.{sub.name}", keys_values)
+        return keys_values
 
-    states = graph.run(source.model.encoder.sublayers[:depth], states, (S,), share)
-    if depth < len(source.model.encoder.sublayers):
+    states = graph.run(sublayers[:depth], states, (SCHEMA,), output_cached)
+    if depth < len(sublayers):
         graph.output("cached.states", states)
     else:
-        graph.cross_pairs(states, share)
+        graph.cross_keys_values(states, output_cached)
     return graph
 
 
-def encoder_graph(source: Source) -> Layers:
-    """Its outputs are the `cross.*` inputs of the decoder's graph."""
-    graph, depth = _Encoder(source), cached_depth(source.model)
+def encoder_graph(source: GraphSource) -> T5Graph:
+    """Builds the encoder, less what is cached. Its outputs are the decoder's `cross.*` inputs."""
+    graph, depth = _EncoderGraph(source), cached_depth(source.model)
     sublayers = source.model.encoder.sublayers
     states = graph.input("states", 1, "given", graph.width)
 
-    def extend(sub: Sublayer, pairs: list[str]) -> list[str]:
-        shape = (1, len(sub.units), "schema", sub.output.shape[1])
-        cached = [graph.input(f"cached.{sub.name}.{part}", *shape) for part in ("keys", "values")]
-        return [graph.op("Concat", *both, axis=2) for both in zip(pairs, cached, strict=True)]
+    def append_cached(sub: Sublayer, keys_values: list[str]) -> list[str]:
+        heads, head_width = sub.output.shape[:2]
+        cached = graph.kv_inputs(f"cached.{sub.name}", 1, heads, "schema", head_width)
+        return graph.concat_tokens(keys_values, cached)
 
-    whole = depth == len(sublayers) > 0
-    states = graph.run(sublayers[:depth], states, (T,), extend)
-    if depth and not whole:
-        cached = graph.input("cached.states", 1, "schema", graph.width)
-        states = graph.op("Concat", states, cached, axis=1)
-    states = graph.run(sublayers[depth:], states, (T, S), _unchanged)
-    for sub, pairs in graph.cross_pairs(states, extend if whole else _unchanged).items():
-        keys, values, sections = graph.prefixed(sub, pairs)
-        graph.output(f"cross.{sub.layer}.keys", keys)
-        graph.output(f"cross.{sub.layer}.values", graph.weights_mask(sub, T, sections, values))
+    fully_cached = 0 < depth == len(sublayers)
+    states = graph.run(sublayers[:depth], states, (TEXT,), append_cached)
+    if depth and not fully_cached:
+        schema_states = graph.input("cached.states", 1, "schema", graph.width)
+        states = graph.op("Concat", states, schema_states, axis=1)
+    states = graph.run(sublayers[depth:], states, (TEXT, SCHEMA), _unchanged)
+    cross = graph.cross_keys_values(states, append_cached if fully_cached else _unchanged)
+    # The decoder's queries count as the section TEXT.
+    for sub, keys_values in cross.items():
+        keys, values, sections = graph.with_prefix(sub, keys_values)
+        keys_name, values_name = kv_names(f"cross.{sub.layer}")
+        graph.output(keys_name, keys)
+        graph.output(values_name, graph.mask_values(sub, TEXT, sections, values))
         if sub.blocked.any():
-            graph.output(f"cross.{sub.layer}.bias", graph.logits_mask(sub, T, sections))
+            graph.output(f"cross.{sub.layer}.bias", graph.logits_mask(sub, TEXT, sections))
     return graph
 
 
-Extend = Callable[[Sublayer, list[str]], list[str]]
-"""Given the keys and values of the tokens at hand, those of all the tokens that they attend to."""
+def _unchanged(sub: Sublayer, keys_values: list[str]) -> list[str]:
+    return keys_values
 
 
-def _unchanged(sub: Sublayer, pairs: list[str]) -> list[str]:
-    return pairs
+class _EncoderGraph(T5Graph):
+    """An encoder over one unpadded input, which skips the work that a section's cuts remove.
 
+    `present` lists the sections whose tokens the states hold. The question's come first.
+    """
 
-class _Encoder(Layers):
-    """`present` says which sections' tokens a value holds: the question's come first."""
-
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: GraphSource) -> None:
         super().__init__(source)
         self.input("bias", 1, self.model.shape.heads, "tokens", "tokens")
         self.input("sections", "tokens", dtype=TensorProto.INT64)
         self.input("text_length", 1, dtype=TensorProto.INT64)
 
     def run(
-        self, sublayers: Sequence[Sublayer], states: str, present: tuple[int, ...], extend: Extend
+        self, sublayers: Sequence[Sublayer], states: str, present: tuple[int, ...], hook: KVHook
     ) -> str:
         for sub in sublayers:
             self.scope = sub.name
             normed = self.normalise(states, sub.norm)
             if sub.attends:
-                states = self._attend(sub, states, normed, present, extend)
+                states = self._add_attention(sub, states, normed, present, hook)
             else:
-                states = self._feed_forward(sub, states, normed, present)
+                states = self._add_feed_forward(sub, states, normed, present)
         return states
 
-    def cross_pairs(self, states: str, extend: Extend) -> dict[Sublayer, list[str]]:
-        memory, pairs = self.normalise(states, self.model.encoder.norm), {}
-        for sub in self.model.decoder.sublayers:
-            if sub.module == "decoder.cross":
-                self.scope = sub.name
-                own = [self.linear(MEMORY, memory, part.flatten(0, 1)) for part in sub.inputs[1:]]
-                pairs[sub] = extend(sub, [self.by_head(sub, part) for part in own])
-        return pairs
+    def cross_keys_values(self, states: str, hook: KVHook) -> dict[Sublayer, list[str]]:
+        """Builds each cross-attention's keys and values, from the encoder's last states."""
+        memory = self.normalise(states, self.model.encoder.norm)
+        cross = {}
+        for sub in self.model.cross_attention:
+            self.scope = sub.name
+            projected = self.project_memory(sub, memory)
+            cross[sub] = hook(sub, [self._split_heads(sub, part) for part in projected])
+        return cross
 
-    def prefixed(self, sub: Sublayer, pairs: list[str]) -> list[str]:
-        """The keys, the values and their sections, with the prefix in front."""
+    def concat_tokens(self, first: Sequence[str | ArrayLike], second: list[str]) -> list[str]:
+        """Joins two pairs of keys and values [1, U, tokens, W]."""
+        return [self.op("Concat", a, b, axis=2) for a, b in zip(first, second, strict=True)]
+
+    def with_prefix(self, sub: Sublayer, keys_values: list[str]) -> list[str]:
+        """Returns the keys, the values and their sections, with any learned prefix in front."""
         if sub.prefix is None:
-            return [*pairs, "sections"]
-        both = zip(sub.prefix[:, None], pairs, strict=True)
+            return [*keys_values, "sections"]
         sections = self.op("Concat", [PREFIX] * sub.prefix_length, "sections", axis=0)
-        return [*(self.op("Concat", *own, axis=2) for own in both), sections]
+        return [*self.concat_tokens(list(sub.prefix[:, None]), keys_values), sections]
 
-    def _rows(self, value: str, section: int, axis: int = 1) -> str:
-        span = ([0], "text_length") if section == T else ("text_length", _END)
-        return self.op("Slice", value, *span, [axis])
+    def logits_mask(self, sub: Sublayer, section: int, key_sections: str) -> str:
+        """Builds the bias [1, U, 1, keys] of the logits cuts on that section's queries."""
+        table = np.where(sub.blocked[:, section], -np.inf, 0).astype(np.float32)
+        return self.op("Gather", table[None, :, None], key_sections, axis=3)
 
-    def _add_by_section(self, states: str, changes: dict[int, str]) -> str:
-        """A section without a change bypasses the sublayer."""
-        parts = [self._rows(states, section) for section in (T, S)]
-        for section, change in changes.items():
-            parts[section] = self.op("Add", parts[section], change)
-        return self.op("Concat", *parts, axis=1) if changes else states
+    def mask_values(self, sub: Sublayer, section: int, key_sections: str, values: str) -> str:
+        """Zeroes the values [1, U, keys, W] that weights cuts take from that section's queries."""
+        kept = ~sub.zeroed[None, :, section, :, None]
+        return self.mask_by_section(values, kept, key_sections, axis=2)
 
-    def _feed_forward(
+    def _split_heads(self, sub: Sublayer, states: str) -> str:
+        """Reshapes [1, tokens, U * W] to [1, U, tokens, W]."""
+        split = self.op("Reshape", states, [1, -1, *sub.output.shape[:2]])
+        return self.op("Transpose", split, perm=[0, 2, 1, 3])
+
+    def _slice_section(self, value: str, section: int, axis: int = 1) -> str:
+        if section == TEXT:
+            return self.op("Slice", value, [0], "text_length", [axis])
+        return self.op("Slice", value, "text_length", _END, [axis])
+
+    def _add_by_section(self, states: str, updates: dict[int, str]) -> str:
+        """Adds each section's update to its tokens. One without an update bypasses the sublayer."""
+        parts = [self._slice_section(states, section) for section in (TEXT, SCHEMA)]
+        for section, update in updates.items():
+            parts[section] = self.op("Add", parts[section], update)
+        return self.op("Concat", *parts, axis=1) if updates else states
+
+    def _add_feed_forward(
         self, sub: Sublayer, states: str, normed: str, present: tuple[int, ...]
     ) -> str:
+        """Runs the channels that serve every section on all tokens, and the rest by section."""
+
+        def feed_forward(kept: Tensor, tokens: str) -> str:
+            selected = sub.select(kept)
+            return self.project_out(selected, self.channels(selected, tokens))
+
         common = sub.serves[:, present].all(1)
         if common.any():
-            states = self.op("Add", states, self.feed_forward(sub.select(common), normed))
-        changes = {
-            section: self.feed_forward(sub.select(own), self._rows(normed, section))
-            for section in present
-            if (own := sub.serves[:, section] & ~common).any()
-        }
-        return self._add_by_section(states, changes)
+            states = self.op("Add", states, feed_forward(common, normed))
+        updates = {}
+        for section in present:
+            exclusive = sub.serves[:, section] & ~common
+            if exclusive.any():
+                updates[section] = feed_forward(exclusive, self._slice_section(normed, section))
+        return self._add_by_section(states, updates)
 
-    def _attend(
-        self, sub: Sublayer, states: str, normed: str, present: tuple[int, ...], extend: Extend
+    def _add_attention(
+        self, sub: Sublayer, states: str, normed: str, present: tuple[int, ...], hook: KVHook
     ) -> str:
-        own = [self.by_head(sub, self.project(sub, normed, part)) for part in (1, 2)]
-        keys, values, sections = self.prefixed(sub, extend(sub, own))
+        """Attends with all queries at once if their cuts are the same, and else by section."""
+        new = [self._split_heads(sub, self.project(sub, normed, part)) for part in (KEY, VALUE)]
+        keys, values, key_sections = self.with_prefix(sub, hook(sub, new))
 
-        def change(section: int, rows: str, bias: str) -> str:
-            bias = self.own_heads(sub, bias)
+        def attend(section: int, tokens: str, position_bias: str) -> str:
+            bias = self.select_heads(sub, position_bias)
             if sub.prefix_length:
                 bias = self.op("Pad", bias, [sub.prefix_length, 0], "", [3])
-            # The schema's own graph has no question to mask.
+            # The schema's graph has no question to mask.
             if sub.blocked[:, section, min(present) :].any():
-                bias = self.op("Add", bias, self.logits_mask(sub, section, sections))
-            kept = self.weights_mask(sub, section, sections, values)
-            (mixed,) = self.attention(sub, self.project(sub, rows, 0), keys, kept, "", "", bias)
-            return self.emit(sub, mixed)
+                bias = self.op("Add", bias, self.logits_mask(sub, section, key_sections))
+            kept = self.mask_values(sub, section, key_sections, values)
+            query = self.project(sub, tokens, QUERY)
+            return self.project_out(sub, self.attention(sub, query, keys, kept, bias))
 
         served = [section for section in present if sub.serves[:, section].any()]
-        alike = all(torch.equal(cut[:, T], cut[:, S]) for cut in (sub.blocked, sub.zeroed))
-        if served and (alike or len(present) == 1):
-            bias = self._rows("bias", T, axis=2) if present == (T,) else "bias"
-            return self.op("Add", states, change(served[0], normed, bias))
-        changes = {
-            section: change(section, self._rows(normed, section), self._rows("bias", section, 2))
-            for section in served
-        }
-        return self._add_by_section(states, changes)
+        if served and (sub.cuts_alike(TEXT, SCHEMA) or len(present) == 1):
+            bias = self._slice_section("bias", TEXT, axis=2) if present == (TEXT,) else "bias"
+            return self.op("Add", states, attend(served[0], normed, bias))
+        updates = {}
+        for section in served:
+            tokens = self._slice_section(normed, section)
+            updates[section] = attend(section, tokens, self._slice_section("bias", section, axis=2))
+        return self._add_by_section(states, updates)

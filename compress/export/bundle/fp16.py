@@ -17,39 +17,40 @@ from compress.model.batches import Batch
 from compress.model.t5 import T5, Sublayer
 
 PEAK = 2048.0
-"""The most that calibration may see. fp16 holds 32 times as much."""
+"""The largest magnitude that is allowed on the calibration data. fp16 holds 32 times as much."""
 STREAM = "stream"
 
 
 def prepare(model: T5, calibration: Iterable[Batch]) -> T5:
-    """The same function, exactly: each factor is a power of two."""
+    """Scales the model down to fit fp16. Each factor is a power of two, so nothing is rounded."""
     factors = {
         name: 2.0 ** min(math.floor(math.log2(PEAK / max(peak, 1))), 0)
         for name, peak in peaks(model, calibration).items()
     }
     stream = factors[STREAM]
-
-    small = model.map(lambda sub: sub.with_activations(factors[sub.name], stream))
+    scaled = model.map(lambda sub: sub.rescaled(factors[sub.name], stream))
     embedding = model.embedding * stream
     if model.unembedding is model.embedding:
-        decoder = replace(small.decoder, norm=model.decoder.norm / stream)
-        small = replace(small, unembedding=embedding, decoder=decoder)
-    return replace(small, embedding=embedding, epsilon=model.epsilon * stream**2)
+        # The tied output layer shrinks too, so the final norm makes up for it.
+        decoder = replace(scaled.decoder, norm=model.decoder.norm / stream)
+        scaled = replace(scaled, unembedding=embedding, decoder=decoder)
+    return replace(scaled, embedding=embedding, epsilon=model.epsilon * stream**2)
 
 
 @torch.inference_mode()
 def peaks(model: T5, calibration: Iterable[Batch]) -> dict[str, float]:
-    """The largest number in the stream, and among each sublayer's activations."""
-    found = defaultdict[str, float](float)
+    """Measures the largest magnitude in the residual stream, and in each sublayer's activations."""
+    largest = defaultdict[str, float](float)
 
-    def see(name: str, values: Tensor) -> None:
-        found[name] = max(found[name], float(values.abs().max()))
+    def record(name: str, values: Tensor) -> None:
+        largest[name] = max(largest[name], float(values.abs().max()))
 
-    def observe(sub: Sublayer, states: Tensor, normed: Tensor, active: Tensor) -> None:
-        see(STREAM, states)
-        see(sub.name, active)
+    def observe(sub: Sublayer, states: Tensor, normed: Tensor, activations: Tensor) -> None:
+        record(STREAM, states)
+        record(sub.name, activations)
 
     for source, target in calibration:
-        see(STREAM, encoded := forward.encode(model, source, observe))
-        see(STREAM, forward.decode(model, source, encoded, target, observe))
-    return found
+        encoded = forward.encode(model, source, observe)
+        record(STREAM, encoded)
+        record(STREAM, forward.decode(model, source, encoded, target, observe))
+    return largest

@@ -11,13 +11,14 @@ from onnx import TensorProto, helper, numpy_helper
 
 from compress.records.manifest import WEIGHTS, Array
 
-_CONTRIB = (
+_CONTRIB_OPS = (
     "MatMulIntegerToFloat",
     "MatMulNBits",
     "MultiHeadAttention",
     "SkipSimplifiedLayerNormalization",
 )
 _INLINE_BYTES = 1024
+"""A larger constant goes into the weight file."""
 _ALIGNMENT = 64
 
 
@@ -29,6 +30,7 @@ class WeightFile:
         self._offsets: dict[bytes, int] = {}
 
     def add(self, array: np.ndarray) -> Array:
+        """Writes the array unless it is there already, and returns where it is."""
         content = array.tobytes()
         key = sha256(content).digest()
         if key not in self._offsets:
@@ -39,7 +41,7 @@ class WeightFile:
 
 
 class Graph:
-    """Values are named by strings. Anything else that is given to `op` becomes a constant."""
+    """Builds an ONNX graph. A string names a value, and any other input becomes a constant."""
 
     def __init__(self, weights: WeightFile, half: bool = False) -> None:
         self.scope = ""
@@ -47,7 +49,8 @@ class Graph:
         self._weights = weights
         self._float = TensorProto.FLOAT16 if half else TensorProto.FLOAT
         self._graph = onnx.GraphProto(name="compress")
-        self._shared: dict[tuple[object, ...], list[str]] = {}
+        self._node_outputs: dict[tuple[object, ...], list[str]] = {}
+        self._constants: dict[tuple[object, ...], str] = {}
 
     def input(self, name: str, *shape: int | str, dtype: int | None = None) -> str:
         self._graph.input.append(helper.make_tensor_value_info(name, dtype or self._float, shape))
@@ -61,6 +64,7 @@ class Graph:
         return name
 
     def op(self, kind: str, *inputs: str | ArrayLike, **attributes: Any) -> str:
+        """Adds a node with one output, and returns its name."""
         return self.ops(kind, 1, *inputs, **attributes)[0]
 
     def ops(
@@ -71,16 +75,20 @@ class Graph:
         skip: range = range(0),
         **attributes: Any,
     ) -> list[str]:
-        """A node with `count` outputs, less those to `skip`. Asked for twice, it is built once."""
+        """Adds a node with `count` outputs, less those to `skip`, and returns their names.
+
+        A node that is asked for twice is built once.
+        """
         names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
         key = (kind, count, *names, repr(attributes))
-        if key not in self._shared:
+        if key not in self._node_outputs:
             name = f"{self.scope}/{kind}.{len(self._graph.node)}"
-            self._shared[key] = outputs = ["" if n in skip else f"{name}.{n}" for n in range(count)]
-            domain = "com.microsoft" if kind in _CONTRIB else None
+            outputs = ["" if n in skip else f"{name}.{n}" for n in range(count)]
+            domain = "com.microsoft" if kind in _CONTRIB_OPS else None
             node = helper.make_node(kind, names, outputs, name, domain=domain, **attributes)
             self._graph.node.append(node)
-        return self._shared[key]
+            self._node_outputs[key] = outputs
+        return self._node_outputs[key]
 
     def save(self, path: Path) -> None:
         opsets = [helper.make_opsetid("", 20), helper.make_opsetid("com.microsoft", 1)]
@@ -91,18 +99,24 @@ class Graph:
         if array.dtype == np.float32:
             array = array.astype(helper.tensor_dtype_to_np_dtype(self._float), copy=False)
         inline = array.nbytes <= _INLINE_BYTES
-        place = array.tobytes() if inline else self._weights.add(array).offset
-        key = (array.dtype, array.shape, place)
-        if key not in self._shared:
-            self._shared[key] = [name := f"constant.{len(self._graph.initializer)}"]
-            if inline:
+        content_or_offset = array.tobytes() if inline else self._weights.add(array).offset
+        key = (array.dtype, array.shape, content_or_offset)
+        if key not in self._constants:
+            name = f"constant.{len(self._graph.initializer)}"
+            if isinstance(content_or_offset, bytes):
                 tensor = numpy_helper.from_array(array, name)
             else:
-                kind = helper.np_dtype_to_tensor_dtype(array.dtype)
-                tensor = TensorProto(name=name, data_type=kind, dims=array.shape)
-                tensor.data_location = TensorProto.EXTERNAL
-                entries = {"location": WEIGHTS, "offset": place, "length": array.nbytes}
-                for field, entry in entries.items():
-                    tensor.external_data.add(key=field, value=str(entry))
+                tensor = _external_tensor(name, array, content_or_offset)
             self._graph.initializer.append(tensor)
-        return self._shared[key][0]
+            self._constants[key] = name
+        return self._constants[key]
+
+
+def _external_tensor(name: str, array: np.ndarray, offset: int) -> TensorProto:
+    """Describes an array that lies in the weight file."""
+    data_type = helper.np_dtype_to_tensor_dtype(array.dtype)
+    tensor = TensorProto(name=name, data_type=data_type, dims=array.shape)
+    tensor.data_location = TensorProto.EXTERNAL
+    for key, value in {"location": WEIGHTS, "offset": offset, "length": array.nbytes}.items():
+        tensor.external_data.add(key=key, value=str(value))
+    return tensor

@@ -10,15 +10,14 @@ from torch import Tensor
 
 from compress.data.tokens import Vocabulary
 from compress.errors import CompressError
-from compress.export.bundle import fp16 as half
-from compress.export.bundle import int8, static
+from compress.export.bundle import fp16, int8, static
 from compress.export.bundle.decoder import decoder_graph, output_graph
 from compress.export.bundle.encoder import cached_depth, encoder_graph, schema_graph
 from compress.export.bundle.graph import WeightFile
-from compress.export.bundle.layers import Layers, Source
+from compress.export.bundle.t5_graph import GraphSource, T5Graph, kv_names
 from compress.model.batches import Batch
 from compress.model.t5 import T5
-from compress.records import manifest as files
+from compress.records import manifest
 from compress.records.base import file_digest
 from compress.records.cuts import Matching, Plan
 from compress.records.manifest import DraftModel, Layout, Manifest, Origin, Table
@@ -34,44 +33,29 @@ def export(
     folder: Path,
     matching: Matching = "exact",
 ) -> None:
-    """Writes into a new folder. The manifest comes last, so a half-written bundle never loads.
+    """Writes a bundle into a new folder.
 
+    The manifest comes last, so a half-written bundle never loads.
     `model` has had the plan's cuts. Without `calibration`, only an fp32 bundle is fit to answer.
     """
-    if not any(sub.module == "decoder.cross" for sub in model.decoder.sublayers):
+    if not model.cross_attention:
         raise CompressError(
             "The plan removes all cross-attention, so no answer could see its input."
         )
-    wide = frozenset[str]()
+    weight_only = frozenset[str]()
     if plan.precision == "int8" and calibration:
-        model, wide = int8.prepare(model, calibration)
+        model, weight_only = int8.prepare(model, calibration)
     elif plan.precision == "fp16" and calibration:
-        model = half.prepare(model, calibration)
+        model = fp16.prepare(model, calibration)
     folder.mkdir(parents=True)
-    with torch.device("cpu"), (folder / files.WEIGHTS).open("wb") as file:
-        source = Source(model.to("cpu"), WeightFile(file), plan.precision, wide)
-        for name, build in _graphs(model, plan).items():
+    with torch.device("cpu"), (folder / manifest.WEIGHTS).open("wb") as file:
+        source = GraphSource(model.to("cpu"), WeightFile(file), plan.precision, weight_only)
+        for name, build in _graph_builders(model, plan).items():
             build(source).save(folder / name)
-        layout = Layout(
-            start=model.start,
-            end=model.end,
-            embedding=_table(source, source.model.embedding),
-            unembedding=_table(source, source.model.unembedding),
-            encoder_positions=source.weights.add(source.model.encoder.positions.numpy()),
-            input_prefix=max(
-                s.prefix_length for s in model.sublayers if s.module == "decoder.cross"
-            ),
-            past={
-                f"past.{sub.layer}.{part}": source.weights.add(entries.numpy())
-                for sub in source.model.decoder.sublayers
-                if sub.module == "decoder.self" and sub.prefix is not None
-                for part, entries in zip(("keys", "values"), sub.prefix, strict=True)
-            },
-            placed=model.decoder.placed > 0,
-        )
-    (folder / files.TOKENIZER).write_text(_compact(vocabulary.definition), encoding="utf-8")
-    draft_model.write(folder / files.DRAFT_MODEL, indent=None)
-    layout.write(folder / files.LAYOUT)
+        layout = _store_layout(source)
+    (folder / manifest.TOKENIZER).write_text(_compact_json(vocabulary.definition), encoding="utf-8")
+    draft_model.write(folder / manifest.DRAFT_MODEL, indent=None)
+    layout.write(folder / manifest.LAYOUT)
     Manifest(
         origin=origin,
         target=plan.target,
@@ -82,29 +66,56 @@ def export(
         names_database=vocabulary.names_database,
         decoding=plan.decoding,
         digests={path.name: file_digest(path) for path in sorted(folder.iterdir())},
-    ).write(folder / files.MANIFEST)
+    ).write(folder / manifest.MANIFEST)
 
 
 @lru_cache(1)
-def _compact(definition: str) -> str:
+def _compact_json(definition: str) -> str:
     return json.dumps(json.loads(definition), separators=(",", ":"))
 
 
-def _graphs(model: T5, plan: Plan) -> dict[str, Callable[[Source], Layers]]:
+def _graph_builders(model: T5, plan: Plan) -> dict[str, Callable[[GraphSource], T5Graph]]:
+    """Chooses the target's graphs, by their file names."""
     if plan.target == "cuda":
         return {
-            files.ENCODER_GRAPH: static.encoder_graph,
-            files.DECODER_GRAPH: static.decoder_graph,
+            manifest.ENCODER_GRAPH: static.encoder_graph,
+            manifest.DECODER_GRAPH: static.decoder_graph,
         }
-    return {
-        files.ENCODER_GRAPH: encoder_graph,
-        files.DECODER_GRAPH: decoder_graph,
-        files.OUTPUT_GRAPH: output_graph,
-        **({files.SCHEMA_GRAPH: schema_graph} if cached_depth(model) else {}),
+    builders: dict[str, Callable[[GraphSource], T5Graph]] = {
+        manifest.ENCODER_GRAPH: encoder_graph,
+        manifest.DECODER_GRAPH: decoder_graph,
+        manifest.OUTPUT_GRAPH: output_graph,
     }
+    if cached_depth(model):
+        builders[manifest.SCHEMA_GRAPH] = schema_graph
+    return builders
 
 
-def _table(source: Source, table: Tensor) -> Table:
+def _store_layout(source: GraphSource) -> Layout:
+    """Stores the arrays that the runtime reads itself, and returns where they are."""
+    model, weights = source.model, source.weights
+    embedding = _store_table(source, model.embedding)
+    unembedding = _store_table(source, model.unembedding)
+    encoder_positions = weights.add(model.encoder.positions.numpy())
+    # The decoder's learned prefix is what its cache starts with.
+    past = {}
+    for sub in model.decoder.sublayers:
+        if sub.module == "decoder.self" and sub.prefix is not None:
+            for name, entries in zip(kv_names(f"past.{sub.layer}"), sub.prefix, strict=True):
+                past[name] = weights.add(entries.numpy())
+    return Layout(
+        start=model.start,
+        end=model.end,
+        embedding=embedding,
+        unembedding=unembedding,
+        encoder_positions=encoder_positions,
+        input_prefix=model.prefix_length("decoder.cross"),
+        past=past,
+        placed=model.decoder.prefix_positions > 0,
+    )
+
+
+def _store_table(source: GraphSource, table: Tensor) -> Table:
     if source.precision == "int8":
         values, scales = map(source.weights.add, int8.quantise_table(table))
         return Table(values=values, scales=scales)
