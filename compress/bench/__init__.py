@@ -1,1 +1,1 @@
-"""Engines timed side by side."""
+"""Systems timed side by side, each in a process of its own."""

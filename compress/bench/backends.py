@@ -1,7 +1,7 @@
-"""Who takes part in a benchmark."""
+"""The systems that a benchmark times: bundles, transformers, and the peers converted from it."""
 
 import json
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,73 +16,111 @@ BUNDLE = "bundle"
 CLEAN_BUNDLE = "clean model, our runtime"
 _LIMIT = {"limit": MAX_NEW_TOKENS}
 
-_Options = dict[str, Any]
-_PEERS: dict[Device, dict[str, tuple[_Options, list[tuple[str, str, _Options]]]]] = {
-    "cpu": {
-        "optimum": ({}, [("fp32", "onnx", {"int8": False}), ("int8", "onnx-int8", {"int8": True})]),
-        "ctranslate2": ({"precision": "int8"}, [("int8", "ct2-int8", {})]),
-    },
-    "cuda": {"ctranslate2": ({"precision": "float16"}, [("fp16", "ct2-float16", {})])},
+
+@dataclass(frozen=True)
+class _Variant:
+    """One precision of a peer."""
+
+    precision: str
+    subfolder: str
+    """Where the peer's conversion writes it."""
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class _Peer:
+    """Another library that runs the same checkpoint."""
+
+    library: str
+    """`worker` has a loader of this name, and a `convert_` function for it."""
+    variants: list[_Variant]
+    options: dict[str, Any] = field(default_factory=dict)
+    """For the conversion, and for loading each variant."""
+
+
+_PEERS: dict[Device, list[_Peer]] = {
+    "cpu": [
+        _Peer(
+            "optimum",
+            [
+                _Variant("fp32", "onnx", {"int8": False}),
+                _Variant("int8", "onnx-int8", {"int8": True}),
+            ],
+        ),
+        _Peer("ctranslate2", [_Variant("int8", "ct2-int8")], {"precision": "int8"}),
+    ],
+    "cuda": [_Peer("ctranslate2", [_Variant("fp16", "ct2-float16")], {"precision": "float16"})],
 }
-"""By library: how to convert the checkpoint, and each variant's name, folder and options."""
 
 
-def bundle(name: str, folder: Path, **levers: int) -> Backend:
+def bundle(name: str, folder: Path, **engine_options: int) -> Backend:
+    """A bundle in our runtime. The keywords are fields of `EngineOptions`."""
     files = [folder / file for file in Manifest.of(folder).files]
-    return Backend(name, "bundle", folder, files, levers)
+    return Backend(name, "bundle", folder, files, engine_options)
 
 
 def decoding_note(decoding: Decoding) -> str:
-    return (
-        "" if decoding == GREEDY else f". Our runtime's decoding: {decoding}. The others': greedy"
-    )
+    """Text to append to a benchmark's description, where the systems decode differently."""
+    if decoding == GREEDY:
+        return ""
+    return f". Our runtime's decoding: {decoding}. The others': greedy"
 
 
 def without_prefixes(checkpoint: Checkpoint) -> dict[str, str]:
-    """Why no peer can run this model, if none can."""
+    """The systems that cannot run the checkpoint because of its learned prefix, with the reason."""
+    if not checkpoint.model.shape.prefixed:
+        return {}
     reason = "The model has a learned prefix, and their T5 has no place for one."
-    return {"transformers and the peers": reason} if checkpoint.model.shape.prefixed else {}
+    return {"transformers and the peers": reason}
 
 
 def transformers(checkpoint: Checkpoint, folder: Path, device: Device) -> Backend:
-    """Saves the merged checkpoint into `folder`, which the peers are then converted from."""
+    """Saves the merged checkpoint into `folder`, and returns the backend that runs it there."""
     checkpoint.original.save_pretrained(folder)
     checkpoint.tokenizer.save_pretrained(folder)
     # transformers 5 writes these two in ways that version 4, which optimum needs, misreads.
-    _edit(
+    _update_json(
         folder / "config.json", tie_word_embeddings=checkpoint.original.config.scale_decoder_outputs
     )
-    _edit(folder / "tokenizer_config.json", extra_special_tokens={})
+    _update_json(folder / "tokenizer_config.json", extra_special_tokens={})
     name = "transformers fp16" if device == "cuda" else "transformers fp32"
     return Backend(name, "transformers", folder, [*folder.glob("*.safetensors")], _LIMIT)
 
 
-def peers(plain: Backend, python: Path, device: Device) -> tuple[list[Backend], dict[str, str]]:
-    """Those that `python` can convert the checkpoint for, and why it cannot for the others."""
-    found, not_run = [], {}
-    for library, (conversion, variants) in _PEERS[device].items():
-        converter = Backend(library, f"convert_{library}", plain.folder, (), conversion, python)
+def peers(source: Backend, python: Path, device: Device) -> tuple[list[Backend], dict[str, str]]:
+    """Converts the `transformers` backend's checkpoint for each peer, with `python`.
+
+    Returns the peers' backends and, by library, the reason for each conversion that failed.
+    """
+    converted, not_run = [], {}
+    for peer in _PEERS[device]:
         try:
-            with started(converter):
-                pass
+            _convert(peer, source.folder, python)
         except CompressError as error:
-            not_run[library] = str(error)
+            not_run[peer.library] = str(error)
             continue
-        found += [
-            replace(
-                converter,
-                name=f"{library} {precision}",
-                kind=library,
-                weights=sorted((plain.folder / place).iterdir()),
-                options=_LIMIT | conversion | options,
+        for variant in peer.variants:
+            converted.append(
+                Backend(
+                    name=f"{peer.library} {variant.precision}",
+                    loader=peer.library,
+                    folder=source.folder,
+                    weights=sorted((source.folder / variant.subfolder).iterdir()),
+                    options=_LIMIT | peer.options | variant.options,
+                    python=python,
+                )
             )
-            for precision, place, options in variants
-        ]
     if device == "cuda":
         options = _LIMIT | {"compiled": True}
-        found.append(replace(plain, name="transformers fp16, compiled", options=options))
-    return found, not_run
+        converted.append(replace(source, name="transformers fp16, compiled", options=options))
+    return converted, not_run
 
 
-def _edit(path: Path, **entries: object) -> None:
+def _convert(peer: _Peer, folder: Path, python: Path) -> None:
+    loader = f"convert_{peer.library}"
+    with started(Backend(peer.library, loader, folder, options=peer.options, python=python)):
+        pass  # Starting it is what converts.
+
+
+def _update_json(path: Path, **entries: object) -> None:
     path.write_text(json.dumps(json.loads(path.read_bytes()) | entries))

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from pydantic_core import to_jsonable_python
 
-from compress.bench.process import Backend, Process, started
+from compress.bench.process import Backend, Reply, WorkerProcess, started
 from compress.bench.worker import Question
 from compress.data import sampling
 from compress.data.example import Example
@@ -26,10 +26,14 @@ from compress.records.scores import Verdict
 from compress.records.timing import System
 from compress.scoring.scorer import Scorer, compare, summarise
 
-_TURN = 10
-"""Questions that a system answers before the next one's turn."""
+_QUESTIONS_PER_TURN = 10
+"""A system answers this many before the next one's turn."""
+_TRIAL_QUESTIONS = 9
+"""Asked to choose a thread count. The first of them only warms up."""
 _SETTLE_SECONDS = 0.05
 """Between turns, so that the last system's threads have stopped spinning."""
+_VECTOR_EXTENSIONS = ("avx512_vnni", "avx_vnni", "avx512f", "avx2")
+"""The best for int8 comes first."""
 
 
 @dataclass
@@ -39,11 +43,23 @@ class Timings:
     threads: int
     answers: list[str] = field(default_factory=list)
     confidences: list[float] = field(default_factory=list)
+    """Empty for a peer, which gives none."""
     seconds: list[float] = field(default_factory=list)
     peak_memory: int | None = None
 
+    def add(self, reply: Reply) -> None:
+        """Records the reply to a single question."""
+        (answer,) = reply.answers
+        self.answers.append(answer.sql)
+        if answer.confidence is not None:
+            self.confidences.append(answer.confidence)
+        self.seconds.append(reply.seconds)
+        self.peak_memory = reply.peak_memory
+
 
 class BenchmarkRun:
+    """A shuffled set of questions, and the measurements that can be taken on it."""
+
     def __init__(
         self,
         examples: Sequence[Example],
@@ -53,102 +69,151 @@ class BenchmarkRun:
     ) -> None:
         self.device = device
         self.order = random.Random(sampling.SEED).sample(range(len(examples)), len(examples))
+        """For each question as it is asked, its index in the given examples."""
         self.examples = [examples[index] for index in self.order]
         prompts = serialise(self.examples, vocabulary, matching)
-        self.questions: list[Question] = [
-            {"text": p.text, "request": to_jsonable_python((e.question, e.database, e.schema))}
-            for e, p in zip(self.examples, prompts, strict=True)
-        ]
-        firsts = {e.database: place for place, e in reversed(list(enumerate(self.examples)))}
-        self._is_first = np.isin(np.arange(len(examples)), list(firsts.values()))
+        self.questions: list[Question] = []
+        for example, prompt in zip(self.examples, prompts, strict=True):
+            request = (example.question, example.database, example.schema)
+            self.questions.append({"text": prompt.text, "request": to_jsonable_python(request)})
+        self._is_first = _first_on_database(self.examples)
 
     def run(self, backends: Sequence[Backend], threads: Sequence[int]) -> list[Timings]:
-        laps = [Timings(count) for count in threads]
+        """Times each backend, on its own number of threads, one question at a time.
+
+        They take turns, so that a change in the machine's load falls on all alike.
+        """
+        results = [Timings(count) for count in threads]
         with ExitStack() as stack:
             processes = [
-                stack.enter_context(self._ready(entrant, count, batched=False))
-                for entrant, count in zip(backends, threads, strict=True)
+                stack.enter_context(self._warmed_up(backend, count, batched=False))
+                for backend, count in zip(backends, threads, strict=True)
             ]
-            for start in track(range(0, len(self.questions), _TURN), "Timing, side by side"):
-                for entrant, process, own in zip(backends, processes, laps, strict=True):
-                    turn = self.questions[: entrant.most_questions][start : start + _TURN]
-                    time.sleep(_SETTLE_SECONDS if turn else 0)
+            starts = range(0, len(self.questions), _QUESTIONS_PER_TURN)
+            for start in track(starts, "Timing, side by side"):
+                for backend, process, timings in zip(backends, processes, results, strict=True):
+                    turn = self._questions_for(backend)[start : start + _QUESTIONS_PER_TURN]
+                    if turn:
+                        time.sleep(_SETTLE_SECONDS)
                     for question in turn:
-                        reply = process.ask([question])
-                        ((sql, confidence),) = reply["answers"]
-                        own.answers.append(sql)
-                        own.confidences.append(confidence)
-                        own.seconds.append(reply["seconds"])
-                        own.peak_memory = reply["peak"]
-        return laps
+                        timings.add(process.ask([question]))
+        return results
 
-    def best_threads(self, entrant: Backend, most: int) -> int:
-        """Small products can be faster on one thread than on several."""
+    def best_threads(self, backend: Backend, max_threads: int) -> int:
+        """The faster of one thread and `max_threads`. Small matrix products can favour one."""
+        if self.device != "cpu":
+            return max_threads
+        trial_questions = self.questions[:_TRIAL_QUESTIONS]
 
         def seconds(threads: int) -> float:
-            with self._ready(entrant, threads, batched=False) as process:
-                return sum([process.ask([q])["seconds"] for q in self.questions[:9]][1:] or [0])
+            with self._warmed_up(backend, threads, batched=False) as process:
+                replies = [process.ask([question]) for question in trial_questions]
+            return sum(reply.seconds for reply in replies[1:])
 
-        return min({1, most}, key=seconds) if self.device == "cpu" else most
+        return min({1, max_threads}, key=seconds)
 
-    def throughput(self, entrant: Backend, threads: int) -> float:
-        questions = self.questions[: entrant.most_questions]
-        with self._ready(entrant, threads, batched=True) as process:
-            return len(questions) / process.ask(questions)["seconds"]
+    def throughput(self, backend: Backend, threads: int) -> float:
+        """Questions a second, when the backend is given all of them at once."""
+        questions = self._questions_for(backend)
+        with self._warmed_up(backend, threads, batched=True) as process:
+            return len(questions) / process.ask(questions).seconds
 
-    def obstacle(self, entrant: Backend) -> str | None:
-        """Why it cannot run here."""
+    def failure(self, backend: Backend) -> str | None:
+        """Tries the backend on one question, and returns its error message if that fails."""
         try:
-            with started(entrant, threads=1, batched=False, device=self.device) as process:
+            with started(backend, threads=1, batched=False, device=self.device) as process:
                 process.ask(self.questions[:1])
         except CompressError as error:
             return str(error)
         return None
 
+    def summarise(
+        self, backend: Backend, timings: Timings, bundle_timings: Timings, scorer: Scorer
+    ) -> System:
+        """The backend's speed and accuracy, beside the bundle's on the same questions."""
+        count = len(timings.seconds)
+        milliseconds = 1000 * np.array(timings.seconds)
+        bundle_seconds = np.array(bundle_timings.seconds[:count])
+        is_first = self._is_first[:count]
+        # A database's first question fills its caches, so it counts only if there is no other.
+        is_warm = is_first if is_first.all() else ~is_first
+        warm_milliseconds = milliseconds[is_warm]
+        verdicts = self._score(timings, scorer)
+        bundle_verdicts = self._score(bundle_timings, scorer)[:count]
+        return System(
+            name=backend.name,
+            threads=timings.threads,
+            questions=count,
+            mean=warm_milliseconds.mean(),
+            median=np.median(warm_milliseconds),
+            p95=np.percentile(warm_milliseconds, 95),
+            first_question=milliseconds[is_first].mean(),
+            slowdown=warm_milliseconds.sum() / (1000 * bundle_seconds[is_warm].sum()),
+            accuracy=summarise(verdicts),
+            change=compare(self.examples[:count], verdicts, bundle_verdicts),
+            different_answers=sum(
+                verdict.sql != bundle_verdict.sql
+                for verdict, bundle_verdict in zip(verdicts, bundle_verdicts, strict=True)
+            ),
+            size=sum(path.stat().st_size for path in backend.weights),
+            peak_memory=timings.peak_memory,
+        )
+
+    def _questions_for(self, backend: Backend) -> list[Question]:
+        return self.questions[: backend.most_questions]
+
+    def _score(self, timings: Timings, scorer: Scorer) -> list[Verdict]:
+        answered = zip(self.examples, timings.answers, strict=False)
+        return [scorer.score(example, sql) for example, sql in answered]
+
     @contextmanager
-    def _ready(self, entrant: Backend, threads: int, batched: bool) -> Iterator[Process]:
-        """On a GPU every question is first asked untimed, so that nothing is left to compile or
-        capture. A reply holds text, so the device has finished by then."""
-        with started(entrant, threads=threads, batched=batched, device=self.device) as process:
-            questions = self.questions[: entrant.most_questions] if self.device == "cuda" else []
-            for turn in [questions] if batched and questions else ([own] for own in questions):
-                process.ask(turn)
+    def _warmed_up(self, backend: Backend, threads: int, batched: bool) -> Iterator[WorkerProcess]:
+        """Starts the backend's worker, ready to be timed.
+
+        On a GPU every question is first asked untimed, so that nothing is left to compile or
+        capture. A reply holds text, so the device has finished by then.
+        """
+        with started(backend, threads=threads, batched=batched, device=self.device) as process:
+            if self.device == "cuda":
+                questions = self._questions_for(backend)
+                if batched and questions:
+                    process.ask(questions)
+                else:
+                    for question in questions:
+                        process.ask([question])
             yield process
 
-    def verdicts(self, laps: Timings, scorer: Scorer) -> list[Verdict]:
-        return [scorer.score(e, sql) for e, sql in zip(self.examples, laps.answers, strict=False)]
 
-    def summarise(self, entrant: Backend, laps: Timings, ours: Timings, scorer: Scorer) -> System:
-        count = len(laps.seconds)
-        times, first = 1000 * np.array(laps.seconds), self._is_first[:count]
-        warm = first if first.all() else ~first
-        own, bundle = self.verdicts(laps, scorer), self.verdicts(ours, scorer)[:count]
-        return System(
-            name=entrant.name,
-            threads=laps.threads,
-            questions=count,
-            mean=times[warm].mean(),
-            median=np.median(times[warm]),
-            p95=np.percentile(times[warm], 95),
-            first_question=times[first].mean(),
-            slowdown=times[warm].sum() / (1000 * np.array(ours.seconds[:count])[warm].sum()),
-            accuracy=summarise(own),
-            change=compare(self.examples[:count], own, bundle),
-            different_answers=sum(a.sql != b.sql for a, b in zip(own, bundle, strict=True)),
-            size=sum(path.stat().st_size for path in entrant.weights),
-            peak_memory=laps.peak_memory,
-        )
+def _first_on_database(examples: Sequence[Example]) -> np.ndarray:
+    """For each example, whether it is the first to use its database."""
+    is_first = np.zeros(len(examples), dtype=bool)
+    seen = set()
+    for index, example in enumerate(examples):
+        is_first[index] = example.database not in seen
+        seen.add(example.database)
+    return is_first
 
 
 def machine(device: Device) -> str:
+    """Describes the hardware that the times come from."""
     if device == "cuda":
         return f"{torch.cuda.get_device_name()}, warmed up"
-    listing = Path("/proc/cpuinfo")
-    lines = listing.read_text().splitlines() if listing.exists() else []
-    facts = {
-        key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)
-    }
-    flags = facts.get("flags", "").split()
-    vectors = next((f for f in ("avx512_vnni", "avx_vnni", "avx512f", "avx2") if f in flags), None)
-    name = facts.get("model name", platform.processor() or platform.machine())
-    return f"CPU: {name}{f' ({vectors})' if vectors else ''}, {os.cpu_count()} cores"
+    cpu_info = _cpu_info()
+    name = cpu_info.get("model name", platform.processor() or platform.machine())
+    flags = cpu_info.get("flags", "").split()
+    extensions = [extension for extension in _VECTOR_EXTENSIONS if extension in flags]
+    if extensions:
+        name += f" ({extensions[0]})"
+    return f"CPU: {name}, {os.cpu_count()} cores"
+
+
+def _cpu_info() -> dict[str, str]:
+    """The fields of /proc/cpuinfo. There are none outside Linux."""
+    path = Path("/proc/cpuinfo")
+    if not path.exists():
+        return {}
+    fields = {}
+    for line in path.read_text().splitlines():
+        key, _, value = line.partition(":")
+        fields[key.strip()] = value.strip()
+    return fields

@@ -7,15 +7,15 @@ from functools import partial
 from pathlib import Path
 
 from compress.decoding.pipeline import Request
-from compress.records import manifest as files
+from compress.records import manifest
 from compress.records.cuts import Device
 from compress.runtime.engine import Engine
 
 _PARTS = {
-    files.SCHEMA_GRAPH: "schema, when not cached",
-    files.ENCODER_GRAPH: "encoder",
-    files.DECODER_GRAPH: "decoder steps",
-    files.OUTPUT_GRAPH: "whole vocabulary, in strings",
+    manifest.SCHEMA_GRAPH: "schema, when not cached",
+    manifest.ENCODER_GRAPH: "encoder",
+    manifest.DECODER_GRAPH: "decoder steps",
+    manifest.OUTPUT_GRAPH: "whole vocabulary, in strings",
 }
 _PYTHON = "Python: values, linker, drafts, checks"
 
@@ -23,10 +23,15 @@ _PYTHON = "Python: values, linker, drafts, checks"
 def profile(
     bundle: Path, requests: Sequence[Request], threads: int, device: Device = "cpu"
 ) -> dict[str, float]:
-    """Milliseconds a question. onnxruntime's own profiler would add half to a decoder step."""
-    engine, spent = Engine(bundle, threads, device=device), defaultdict[str, float](float)
-    for request in requests if device == "cuda" else ():
-        engine.answer(*request)
+    """Milliseconds a question in each of the bundle's graphs, and in the Python around them.
+
+    It wraps the sessions' calls, since onnxruntime's own profiler would add half to a decoder step.
+    """
+    engine = Engine(bundle, threads, device=device)
+    if device == "cuda":  # The first pass captures the CUDA graphs.
+        for request in requests:
+            engine.answer(*request)
+    spent = defaultdict[str, float](float)
 
     def timed(part: str, run: Callable[..., object], *arguments: object) -> object:
         start = time.perf_counter()
@@ -34,9 +39,10 @@ def profile(
         spent[part] += time.perf_counter() - start
         return outputs
 
-    for name, own in engine.graphs.sessions.items():
+    for graph, session in engine.graphs.sessions.items():
         for method in ("run", "replay"):
-            setattr(own, method, partial(timed, _PARTS[name], getattr(own, method)))
+            setattr(session, method, partial(timed, _PARTS[graph], getattr(session, method)))
+    # A database is opened only once, so that is left out of a question's time.
     for _, database, schema in requests:
         engine.databases.get(database, schema)
     start = time.perf_counter()

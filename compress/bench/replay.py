@@ -16,55 +16,85 @@ from compress.records.cuts import Device
 from compress.runtime.bundle_files import BundleFiles
 from compress.runtime.engine import load_backend
 
-_DRAFTED, _CONFIRMED = 8, 5
-"""Tokens in a typical step."""
-_SHORTLIST = 350
-
+# The sizes in a typical step of speculative decoding.
+_DRAFTED_TOKENS = 8
+_ACCEPTED_TOKENS = 5
+_SHORTLIST_TOKENS = 350
+_MAX_OUTLIER = 1.25
+"""A bundle's relative time on one question is clipped at this multiple of its median."""
 
 Pairs = Sequence[tuple[Prompt, list[int]]]
+"""Each input, with the tokens of the answer to write for it."""
 
 
 def replay(work: Sequence[tuple[Path, Pairs]], threads: int, device: Device) -> list[float]:
-    """Each bundle's mean milliseconds on its inputs. They take turns, with warm schema caches."""
-    loaded = [(load_backend(BundleFiles(bundle), threads, device), pairs) for bundle, pairs in work]
-    seconds = np.zeros((len(work[0][1]), len(loaded)))
-    chance = np.random.default_rng(0)  # Whichever always went first would look slower.
-    for graphs, pairs in loaded:
-        plain = {p.schema: p for p, _ in pairs if not p.values and not p.focused}
-        warming = plain.values() if graphs.caches_schemas else [pairs[0][0]]
-        # On a GPU, each input length's first pass captures its graphs.
-        for prompt in [p for p, _ in pairs] if device == "cuda" else warming:
-            graphs.decode([_Dictation(prompt, [0])])
+    """Times each bundle on its pairs, and returns its mean milliseconds a question.
+
+    The bundles take turns, with warm schema caches. Each must have as many pairs as the others.
+    """
+    runtimes = [load_backend(BundleFiles(bundle), threads, device) for bundle, _ in work]
+    workloads = [pairs for _, pairs in work]
+    for runtime, pairs in zip(runtimes, workloads, strict=True):
+        for prompt in _warm_up_prompts(pairs, device, runtime.caches_schemas):
+            runtime.decode([_ForcedDecodeState(prompt, [0])])
+    seconds = np.zeros((len(workloads[0]), len(runtimes)))
+    rng = np.random.default_rng(0)
     for question in range(len(seconds)):
-        for place in chance.permutation(len(loaded)):
-            graphs, pairs = loaded[place]
+        # Shuffled, since whichever always went first would look slower.
+        for bundle in rng.permutation(len(runtimes)):
+            runtime = runtimes[bundle]
+            prompt, answer = workloads[bundle][question]
             start = time.perf_counter()
-            graphs.decode([_Dictation(*pairs[question])])
-            seconds[question, place] = time.perf_counter() - start
-    # Clipped, so that a hiccup of the machine is not charged to one bundle.
+            runtime.decode([_ForcedDecodeState(prompt, answer)])
+            seconds[question, bundle] = time.perf_counter() - start
+    return (1000 * _clipped_means(seconds)).tolist()
+
+
+def _warm_up_prompts(pairs: Pairs, device: Device, caches_schemas: bool) -> list[Prompt]:
+    prompts = [prompt for prompt, _ in pairs]
+    if device == "cuda":  # Each input length's first pass captures its graphs.
+        return prompts
+    if not caches_schemas:
+        return prompts[:1]
+    # Only a whole schema without matched values is cached.
+    cacheable = [prompt for prompt in prompts if not prompt.values and not prompt.focused]
+    one_per_schema = {prompt.schema: prompt for prompt in cacheable}
+    return list(one_per_schema.values())
+
+
+def _clipped_means(seconds: np.ndarray) -> np.ndarray:
+    """Each bundle's mean of `seconds[question, bundle]`.
+
+    Outliers are clipped, so that a hiccup of the machine is not charged to one bundle.
+    """
     typical = np.median(seconds, axis=1, keepdims=True)
-    shares = seconds / typical
-    shares = np.minimum(shares, 1.25 * np.median(shares, axis=0))
-    return (1000 * (shares * typical).mean(0)).tolist()
+    relative = seconds / typical
+    relative = np.minimum(relative, _MAX_OUTLIER * np.median(relative, axis=0))
+    return (relative * typical).mean(0)
 
 
-class _Dictation:
-    """A `DecodeState` whose answer is given."""
+class _ForcedDecodeState:
+    """A `DecodeState` that writes a given answer, whatever the model predicts."""
 
     def __init__(self, prompt: Prompt, answer: list[int]) -> None:
-        self.prompt, self._left = prompt, answer
-        self.shortlist: list[int] | None = list(range(_SHORTLIST))
-        self.tree = self._next()
+        self.prompt = prompt
+        self._remaining = answer
+        self.shortlist: list[int] | None = list(range(_SHORTLIST_TOKENS))
+        self.tree = self._next_draft()
 
     @property
     def done(self) -> bool:
-        return not self._left
+        return not self._remaining
 
     def advance(self, chosen: list[int], finals: np.ndarray, output: OutputLayer) -> list[int]:
-        path, self._left = range(len(self._left[:_CONFIRMED])), self._left[_CONFIRMED:]
-        self.tree = self._next()
-        return list(path)
+        """Accepts a fixed number of the draft's tokens, and returns their nodes."""
+        accepted = min(len(self._remaining), _ACCEPTED_TOKENS)
+        self._remaining = self._remaining[accepted:]
+        self.tree = self._next_draft()
+        return list(range(accepted))
 
-    def _next(self) -> Tree:
-        tokens = self._left[:_DRAFTED]
-        return Tree(tokens, list(range(-1, len(tokens) - 1)), [])
+    def _next_draft(self) -> Tree:
+        """The answer's next tokens, as a tree with no branches."""
+        tokens = self._remaining[:_DRAFTED_TOKENS]
+        parents = list(range(-1, len(tokens) - 1))
+        return Tree(tokens, parents, [])

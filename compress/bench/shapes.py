@@ -15,28 +15,31 @@ SHAPES = {
     "t5-base": {"d_model": 768, "d_ff": 3072, "num_layers": 12, "num_heads": 12},
     "t5-large": {"d_model": 1024, "d_ff": 4096, "num_layers": 24, "num_heads": 16},
 }
-_TOKENS = 35
-"""In a usual answer."""
+_ANSWER_TOKENS = 35
+"""The length of a typical answer."""
 
 
 def random_checkpoint(like: Checkpoint, shape: str) -> Checkpoint:
-    size = like.original.config.vocab_size
+    """A T5 of the named shape with `like`'s tokenizer, and random weights that never stop."""
+    vocab_size = like.original.config.vocab_size
     with torch.device("cpu"), torch.no_grad():
         torch.manual_seed(0)
-        config = T5Config(vocab_size=size, decoder_start_token_id=0, **SHAPES[shape])
+        config = T5Config(vocab_size=vocab_size, decoder_start_token_id=0, **SHAPES[shape])
         original = T5ForConditionalGeneration(config).eval()
-        # The end then scores 0, and some other token always scores more.
+        # The EOS logit is then 0, and some other token's is always higher.
         original.shared.weight[config.eos_token_id] = 0
         model = convert(original)
     return replace(like, name=shape, model=model.to(device.current()), original=original)
 
 
-def forced(entrant: Backend) -> Backend:
-    return replace(entrant, options=entrant.options | {"limit": _TOKENS})
+def with_typical_length(backend: Backend) -> Backend:
+    """Limits a random model's answers, so that each is exactly as long as a typical one."""
+    return replace(backend, options=backend.options | {"limit": _ANSWER_TOKENS})
 
 
 def describe(shape: str, questions: int) -> str:
     return (
-        f"{questions:,} questions, with random weights in the shape of {shape} and {_TOKENS} "
-        "tokens in each answer (no cuts, no drafts, and no meaning in the accuracy)"
+        f"{questions:,} questions, with random weights in the shape of {shape} and "
+        f"{_ANSWER_TOKENS} tokens in each answer "
+        "(no cuts, no drafts, and no meaning in the accuracy)"
     )

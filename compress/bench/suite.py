@@ -1,4 +1,4 @@
-"""A bundle beside the clean model and every peer that is installed."""
+"""`compress bench`: a bundle beside the unpruned model and every peer that is installed."""
 
 import tempfile
 from collections.abc import Sequence
@@ -23,23 +23,26 @@ from compress.progress import track
 from compress.records.cuts import Decoding, Device, Plan
 from compress.records.manifest import DEMO_NAME, DRAFT_MODEL, DraftModel, Manifest
 from compress.records.run import Run
-from compress.records.timing import Benchmark
+from compress.records.timing import Benchmark, System
 from compress.runtime.bundle_files import BundleFiles
 from compress.runtime.engine import load_backend
 from compress.scoring.scorer import Scorer
 
-_RANGE_QUESTIONS, _BEAMS = 32, 4
+_CALIBRATION_QUESTIONS = 32
+"""For the activation ranges of the unpruned model's export."""
+_BEAMS = 4
 _SLOW_QUESTIONS = 40
 """For the systems that are several times slower than the best peer."""
 
 
 @dataclass(frozen=True)
-class Settings:
+class BenchmarkConfig:
     data: Path
     split: str
     limit: int
-    peers: Path
-    levers: bool
+    peers_python: Path
+    ablations: bool
+    """Also time the bundle and the unpruned model with parts of the runtime turned off."""
     decodings: bool
     """Time the other decodings in place of the peers."""
     threads: int
@@ -48,113 +51,101 @@ class Settings:
     """Time random weights of this shape in place of the bundle."""
 
 
+@dataclass(frozen=True)
+class _Lineup:
+    """The backends to time, grouped by how they are measured."""
+
+    bundles: list[Backend]
+    """All are compared with the first."""
+    variants: list[Backend]
+    """Bundles with other engine options. Their throughput is not measured."""
+    peers: list[Backend]
+    """Each runs on the number of threads that suits it."""
+
+
 def benchmark(
-    bundle: Path, also: Sequence[Path], model: str | None, settings: Settings
+    bundle: Path, also: Sequence[Path], model: str | None, config: BenchmarkConfig
 ) -> Benchmark:
-    origin, everything = Manifest.of(bundle).origin, load_split(settings.data, settings.split)
-    chosen_on = {
-        digest for path in (bundle, *also) for digest in Manifest.of(path).origin.chosen_on
-    }
-    if not settings.peers.is_file():
-        raise CompressError(f"There is no Python at {settings.peers}.")
-    load_backend(
-        BundleFiles(bundle), 1, settings.device
-    )  # Or it would be refused minutes from now.
-    checkpoint = load(model or _source_of(bundle), Manifest.of(bundle).input_format)
-    if checkpoint.fingerprint != origin.fingerprint:
+    """Times `bundle` beside the unpruned model, the peers and the bundles in `also`.
+
+    `model` names the checkpoint that it was made from, if the bundle and its run cannot.
+    """
+    manifest = Manifest.of(bundle)
+    examples = load_split(config.data, config.split)
+    unseen = _not_chosen_on(examples, [bundle, *also])
+    if not config.peers_python.is_file():
+        raise CompressError(f"There is no Python at {config.peers_python}.")
+    # A bundle that cannot run on this device is refused here, before minutes of conversion.
+    load_backend(BundleFiles(bundle), 1, config.device)
+    checkpoint = load(model or _source_of(bundle), manifest.input_format)
+    if checkpoint.fingerprint != manifest.origin.fingerprint:
         raise CompressError(f"The bundle was not made from {checkpoint.name}. Name its --model.")
-    unseen = [e for e in everything if sampling.group_digest(e) not in chosen_on]
-    pool = unseen or everything
-    picked = sampling.sample(pool, settings.limit)
-    race = BenchmarkRun(
-        [pool[index] for index in picked],
-        checkpoint.vocabulary,
-        settings.device,
-        Manifest.of(bundle).matching,
-    )
-    others = [e for e in everything if e not in race.examples] or everything
+
+    timed = _sample(unseen or examples, config.limit)
+    run = BenchmarkRun(timed, checkpoint.vocabulary, config.device, manifest.matching)
+    untimed = [example for example in examples if example not in run.examples]
+    if config.shape:
+        checkpoint = shapes.random_checkpoint(checkpoint, config.shape)
     with tempfile.TemporaryDirectory() as scratch:
-        if settings.shape:
-            checkpoint = shapes.random_checkpoint(checkpoint, settings.shape)
-        clean = _export_clean(checkpoint, bundle, others, Path(scratch) / "clean")
-        ours = [
-            backends.bundle(backends.BUNDLE, bundle),
-            backends.bundle(backends.CLEAN_BUNDLE, clean),
-            *(backends.bundle(f"{path.resolve().parent.name}/{path.name}", path) for path in also),
-        ]
-        levers = _levers(bundle, clean) if settings.levers else []
-        levers += _decodings(bundle, clean) if settings.decodings else []
-        peers, not_run = _peers(checkpoint, race, settings, Path(scratch) / "model")
-        if settings.shape:
-            ours = [shapes.forced(backends.bundle(backends.CLEAN_BUNDLE, clean, drafts=False))]
-            levers, peers = [], list(map(shapes.forced, peers))
-        field, scorer = [*ours, *levers, *peers], Scorer()
-        threads = [settings.threads] * len(ours + levers)
-        threads += [race.best_threads(p, settings.threads) for p in track(peers, "Peers' threads")]
-        laps = race.run(field, threads)
-        rates = {
-            entrant.name: race.throughput(entrant, settings.threads)
-            for entrant in track([*ours, *peers], "Many questions at once")
-        }
-        systems = [
-            race.summarise(entrant, own, laps[0], scorer).model_copy(
-                update={"throughput": rates.get(entrant.name)}
-            )
-            for entrant, own in zip(field, laps, strict=True)
-        ]
-    note = "that the plan was not chosen on" if unseen else "that the plan WAS chosen on"
-    sample = f"{len(picked):,} {settings.split} questions {note}, shuffled, each asked once"
-    sample += backends.decoding_note(Manifest.of(bundle).decoding)
-    requests = [(e.question, e.database, e.schema) for e in race.examples]
+        unpruned = Path(scratch) / "unpruned"
+        _export_unpruned(checkpoint, bundle, untimed or examples, unpruned)
+        peers, not_run = _peers(checkpoint, run, config, Path(scratch) / "model")
+        systems = _measure(run, _lineup(bundle, also, unpruned, peers, config), config.threads)
+
+    if config.shape:
+        description = shapes.describe(config.shape, len(timed))
+        breakdown = {}
+    else:
+        note = "that the plan was not chosen on" if unseen else "that the plan WAS chosen on"
+        description = f"{len(timed):,} {config.split} questions {note}, shuffled, each asked once"
+        description += backends.decoding_note(manifest.decoding)
+        requests = [(e.question, e.database, e.schema) for e in run.examples]
+        breakdown = profile(bundle, requests, config.threads, config.device)
     return Benchmark(
-        machine=machine(settings.device),
-        sample=shapes.describe(settings.shape, len(picked)) if settings.shape else sample,
+        machine=machine(config.device),
+        sample=description,
         systems=systems,
         not_run=not_run,
-        profile={}
-        if settings.shape
-        else profile(bundle, requests, settings.threads, settings.device),
+        profile=breakdown,
     )
+
+
+def _not_chosen_on(examples: Sequence[Example], bundles: Sequence[Path]) -> list[Example]:
+    """The examples that played no part in the choice of any of the bundles' plans."""
+    chosen_on: set[str] = set()
+    for bundle in bundles:
+        chosen_on.update(Manifest.of(bundle).origin.chosen_on)
+    return [example for example in examples if sampling.group_digest(example) not in chosen_on]
+
+
+def _sample(examples: Sequence[Example], count: int) -> list[Example]:
+    return [examples[index] for index in sampling.sample(examples, count)]
 
 
 def _source_of(bundle: Path) -> str:
-    """The model that a bundle was made from. Only its run knows where a folder is."""
-    name, run = Manifest.of(bundle).origin.model, Run(bundle.resolve().parent)
+    """The model that a bundle was made from. Only its run knows the path of a local one."""
+    name = Manifest.of(bundle).origin.model
     if name:
         return DEMO_MODEL if name == DEMO_NAME else name
+    run = Run(bundle.resolve().parent)
     if not run.analysis.exists():
         raise CompressError(f"{bundle} does not say where its model is. Name its --model.")
     return run.read_sources().model
 
 
-def _peers(
-    checkpoint: Checkpoint, race: BenchmarkRun, settings: Settings, folder: Path
-) -> tuple[list[Backend], dict[str, str]]:
-    if settings.decodings:
-        return [], {}
-    if not_run := backends.without_prefixes(checkpoint):
-        return [], not_run
-    plain = backends.transformers(checkpoint, folder, settings.device)
-    found, not_run = backends.peers(plain, settings.peers, settings.device)
-    if settings.device == "cuda":
-        not_run |= {peer.name: why for peer in found if (why := race.obstacle(peer))}
-    return [
-        replace(peer, most_questions=_SLOW_QUESTIONS if "fp32" in peer.name else None)
-        for peer in (*found, plain)
-        if peer.name not in not_run
-    ], not_run
-
-
-def _export_clean(
+def _export_unpruned(
     checkpoint: Checkpoint, like: Path, examples: Sequence[Example], folder: Path
-) -> Path:
-    """With the bundle's own precision, shortlist and drafts, so that only pruning differs."""
+) -> None:
+    """Exports the whole model to `folder`, calibrated on some of `examples`.
+
+    It gets the precision, shortlist and drafts of the bundle `like`, so that only pruning differs.
+    """
     manifest, vocabulary = Manifest.of(like), checkpoint.vocabulary
-    some = [examples[index] for index in sampling.sample(examples, _RANGE_QUESTIONS)]
-    answers = [target(e.query, e.schema, vocabulary).ids for e in some]
-    ranges = teacher_forced_batches(
-        list(zip(serialise(some, vocabulary, manifest.matching), answers, strict=True)),
-        checkpoint.model.start,
+    calibration = _sample(examples, _CALIBRATION_QUESTIONS)
+    answers = [target(example.query, example.schema, vocabulary).ids for example in calibration]
+    prompts = serialise(calibration, vocabulary, manifest.matching)
+    calibration_batches = teacher_forced_batches(
+        list(zip(prompts, answers, strict=True)), checkpoint.model.start
     )
     draft_model = DraftModel.read(like / DRAFT_MODEL)
     if checkpoint.name in shapes.SHAPES:  # The linker reads embeddings of the model's own width.
@@ -168,29 +159,103 @@ def _export_clean(
         manifest.origin,
         vocabulary,
         draft_model,
-        ranges,
+        calibration_batches,
         folder,
         manifest.matching,
     )
-    return folder
 
 
-def _levers(bundle: Path, clean: Path) -> list[Backend]:
+def _peers(
+    checkpoint: Checkpoint, run: BenchmarkRun, config: BenchmarkConfig, folder: Path
+) -> tuple[list[Backend], dict[str, str]]:
+    """The peers that can run here, with transformers last, and why each of the others cannot."""
+    if config.decodings:
+        return [], {}
+    if not_run := backends.without_prefixes(checkpoint):
+        return [], not_run
+    transformers = backends.transformers(checkpoint, folder, config.device)
+    converted, not_run = backends.peers(transformers, config.peers_python, config.device)
+    if config.device == "cuda":  # Conversion does not show that a peer can use this GPU.
+        for peer in converted:
+            if failure := run.failure(peer):
+                not_run[peer.name] = failure
+    runnable = [
+        replace(peer, most_questions=_SLOW_QUESTIONS) if "fp32" in peer.name else peer
+        for peer in (*converted, transformers)
+        if peer.name not in not_run
+    ]
+    return runnable, not_run
+
+
+def _lineup(
+    bundle: Path,
+    also: Sequence[Path],
+    unpruned: Path,
+    peers: list[Backend],
+    config: BenchmarkConfig,
+) -> _Lineup:
+    if config.shape:  # No draft would match a random model's tokens.
+        undrafted = backends.bundle(backends.CLEAN_BUNDLE, unpruned, drafts=False)
+        return _Lineup(
+            bundles=[shapes.with_typical_length(undrafted)],
+            variants=[],
+            peers=[shapes.with_typical_length(peer) for peer in peers],
+        )
+    bundles = [
+        backends.bundle(backends.BUNDLE, bundle),
+        backends.bundle(backends.CLEAN_BUNDLE, unpruned),
+        *(backends.bundle(f"{path.resolve().parent.name}/{path.name}", path) for path in also),
+    ]
+    variants = []
+    if config.ablations:
+        variants += _ablations(bundle, unpruned)
+    if config.decodings:
+        variants += _other_decodings(bundle, unpruned)
+    return _Lineup(bundles, variants, peers)
+
+
+def _ablations(bundle: Path, unpruned: Path) -> list[Backend]:
     return [
-        backends.bundle("clean, lean graph alone", clean, shortlist=False, drafts=False),
-        backends.bundle("clean, shortlist alone", clean, drafts=False),
-        backends.bundle("clean, drafts alone", clean, shortlist=False),
+        backends.bundle("clean, lean graph alone", unpruned, shortlist=False, drafts=False),
+        backends.bundle("clean, shortlist alone", unpruned, drafts=False),
+        backends.bundle("clean, drafts alone", unpruned, shortlist=False),
         backends.bundle("pruning alone", bundle, shortlist=False, drafts=False),
         backends.bundle("bundle without the focus", bundle, focus=False),
         backends.bundle("bundle without the shortlist", bundle, shortlist=False),
     ]
 
 
-def _decodings(bundle: Path, clean: Path) -> list[Backend]:
-    every = [Decoding(beams=n, constrained=own) for n in (1, _BEAMS) for own in (False, True)]
-    return [
-        backends.bundle(f"{name}, {own}", folder, **dict(own))
-        for name, folder, some in (("bundle", bundle, every), ("clean", clean, every[:2]))
-        for own in some
-        if own != Manifest.of(bundle).decoding
-    ]
+def _other_decodings(bundle: Path, unpruned: Path) -> list[Backend]:
+    """The bundle with each decoding but its own, and the unpruned model with the greedy ones."""
+    greedy = [Decoding(), Decoding(constrained=True)]
+    beam_search = [Decoding(beams=_BEAMS), Decoding(beams=_BEAMS, constrained=True)]
+    stored = Manifest.of(bundle).decoding
+
+    def variants(name: str, folder: Path, decodings: list[Decoding]) -> list[Backend]:
+        return [
+            backends.bundle(f"{name}, {decoding}", folder, **dict(decoding))
+            for decoding in decodings
+            if decoding != stored
+        ]
+
+    return variants("bundle", bundle, greedy + beam_search) + variants("clean", unpruned, greedy)
+
+
+def _measure(run: BenchmarkRun, lineup: _Lineup, threads: int) -> list[System]:
+    """Takes each backend's latency, throughput and accuracy."""
+    in_our_runtime = lineup.bundles + lineup.variants
+    all_backends = in_our_runtime + lineup.peers
+    thread_counts = [threads] * len(in_our_runtime)
+    for peer in track(lineup.peers, "Peers' threads"):
+        thread_counts.append(run.best_threads(peer, threads))
+    results = run.run(all_backends, thread_counts)
+    throughputs = {
+        backend.name: run.throughput(backend, threads)
+        for backend in track(lineup.bundles + lineup.peers, "Many questions at once")
+    }
+    scorer = Scorer()
+    systems = []
+    for backend, timings in zip(all_backends, results, strict=True):
+        system = run.summarise(backend, timings, results[0], scorer)
+        systems.append(system.model_copy(update={"throughput": throughputs.get(backend.name)}))
+    return systems

@@ -1,7 +1,10 @@
-"""One system in a process of its own: a line of questions in, a line of answers and a time out.
+"""One backend in a process of its own. It reads questions and writes timed answers, as JSON lines.
 
-The peers' environment has no compress, so this file is run by path, and each system imports only
-what it needs. Peers are given the serialised input, and so are spared the value matching.
+    python worker.py LOADER FOLDER OPTIONS
+
+The peers are other libraries that run the same checkpoint. Their environment has no compress and
+may be as old as Python 3.11, so this file is run by path, and each loader imports only what it
+needs. Peers are given the serialised input, and so are spared the value matching.
 """
 
 import json
@@ -10,37 +13,48 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+
+class Prediction(NamedTuple):
+    sql: str
+    confidence: float | None = None
+    """Only a bundle gives one."""
+
 
 Question = dict[str, Any]
-Job = Callable[[], list[tuple[str, float | None]]]
-"""Gives each answer's SQL, and a bundle's confidence in it."""
-System = Callable[[list[Question]], Job]
+"""Has the serialised `text` for a peer, and the `request` for a bundle."""
+Job = Callable[[], list[Prediction]]
+Predictor = Callable[[list[Question]], Job]
 """Unpacks questions into the job of answering them, which alone is timed."""
 
-_BATCH = 32
+_BATCH_SIZE = 32
 
 
-def bundle(folder: Path, threads: int, batched: bool, device: Any, **levers: Any) -> System:
+def bundle(folder: Path, threads: int, batched: bool, device: Any, **options: Any) -> Predictor:
+    """Loads a bundle. Batched, it answers one question on each thread."""
     from pydantic import TypeAdapter
 
     from compress.decoding.pipeline import EngineOptions, Request
     from compress.runtime.engine import Engine
 
-    engine = Engine(folder, 1 if batched else threads, EngineOptions(**levers), device)
+    engine = Engine(folder, 1 if batched else threads, EngineOptions(**options), device)
+    streams = threads if batched else 1
     adapter = TypeAdapter[Request](Request)
 
     def unpack(questions: list[Question]) -> Job:
         requests = [adapter.validate_python(question["request"]) for question in questions]
-        streams = threads if batched else 1
-        return lambda: [(o.sql, o.answer.confidence) for o in engine.answer_many(requests, streams)]
+        return lambda: [
+            Prediction(outcome.sql, outcome.answer.confidence)
+            for outcome in engine.answer_many(requests, streams)
+        ]
 
     return unpack
 
 
 def transformers(
     folder: Path, threads: int, batched: bool, device: str, limit: int, compiled: bool = False
-) -> System:
+) -> Predictor:
     import torch
     from transformers import T5ForConditionalGeneration
 
@@ -50,12 +64,12 @@ def transformers(
     if compiled:
         torch._dynamo.config.recompile_limit = 64
         model.forward = torch.compile(model.forward, mode="reduce-overhead")
-    return _generating(model, folder, limit, compiled)
+    return _generate_predictor(model, folder, limit, compiled)
 
 
 def optimum(
     folder: Path, threads: int, batched: bool, device: str, limit: int, int8: bool
-) -> System:
+) -> Predictor:
     import onnxruntime
     import torch
     from optimum.onnxruntime import ORTModelForSeq2SeqLM
@@ -65,10 +79,11 @@ def optimum(
     options.intra_op_num_threads = threads
     exported = folder / ("onnx-int8" if int8 else "onnx")
     model = ORTModelForSeq2SeqLM.from_pretrained(exported, session_options=options)
-    return _generating(model, folder, limit)
+    return _generate_predictor(model, folder, limit)
 
 
 def convert_optimum(folder: Path) -> None:
+    """Exports the checkpoint to `onnx`, and quantises that to `onnx-int8`."""
     import shutil
 
     from onnxruntime.quantization import quantize_dynamic
@@ -85,31 +100,39 @@ def convert_optimum(folder: Path) -> None:
 
 def ctranslate2(
     folder: Path, threads: int, batched: bool, device: str, limit: int, precision: str
-) -> System:
+) -> Predictor:
     import ctranslate2
 
-    split = (
-        {"inter_threads": threads, "intra_threads": 1} if batched else {"intra_threads": threads}
-    )
-    converted, options = str(folder / f"ct2-{precision}"), split if device == "cpu" else {}
-    translator = ctranslate2.Translator(converted, device, compute_type=precision, **options)
+    if device != "cpu":
+        threading = {}
+    elif batched:
+        threading = {"inter_threads": threads, "intra_threads": 1}
+    else:
+        threading = {"intra_threads": threads}
+    converted = str(folder / f"ct2-{precision}")
+    translator = ctranslate2.Translator(converted, device, compute_type=precision, **threading)
     tokenizer = _tokenizer(folder)
 
     def translate(texts: list[str]) -> list[str]:
         results = translator.translate_batch(
             [tokenizer.encode(text).tokens for text in texts],
-            max_batch_size=_BATCH,
+            max_batch_size=_BATCH_SIZE,
             beam_size=1,
             max_input_length=0,
             max_decoding_length=limit,
         )
-        pieces = (result.hypotheses[0] for result in results)
-        return [tokenizer.decode([tokenizer.token_to_id(p) or 0 for p in own]) for own in pieces]
+        answers = []
+        for result in results:
+            # The converter pads the vocabulary with tokens that the tokenizer lacks.
+            ids = [tokenizer.token_to_id(token) or 0 for token in result.hypotheses[0]]
+            answers.append(tokenizer.decode(ids))
+        return answers
 
-    return _on_text(translate)
+    return _text_predictor(translate)
 
 
 def convert_ctranslate2(folder: Path, precision: str) -> None:
+    """Converts the checkpoint to `ct2-PRECISION`."""
     from ctranslate2.converters import TransformersConverter
 
     TransformersConverter(str(folder)).convert(
@@ -125,15 +148,18 @@ def _tokenizer(folder: Path) -> Any:
     return tokenizer
 
 
-def _on_text(translate: Callable[[list[str]], list[str]]) -> System:
+def _text_predictor(translate: Callable[[list[str]], list[str]]) -> Predictor:
+    """Makes a predictor of a function from serialised inputs to SQL."""
+
     def unpack(questions: list[Question]) -> Job:
         texts = [question["text"] for question in questions]
-        return lambda: [(sql, None) for sql in translate(texts)]
+        return lambda: [Prediction(sql) for sql in translate(texts)]
 
     return unpack
 
 
-def _generating(model: Any, folder: Path, limit: int, compiled: bool = False) -> System:
+def _generate_predictor(model: Any, folder: Path, limit: int, compiled: bool = False) -> Predictor:
+    """Decodes greedily with transformers' `generate`, in batches of similar lengths."""
     import torch
 
     tokenizer = _tokenizer(folder)
@@ -143,14 +169,14 @@ def _generating(model: Any, folder: Path, limit: int, compiled: bool = False) ->
     def translate(texts: list[str]) -> list[str]:
         order = sorted(range(len(texts)), key=lambda index: len(texts[index]))
         answers: dict[int, str] = {}
-        for start in range(0, len(order), _BATCH):
-            batch = order[start : start + _BATCH]
-            encoded = tokenizer.encode_batch([texts[index] for index in batch])
+        for start in range(0, len(order), _BATCH_SIZE):
+            batch = order[start : start + _BATCH_SIZE]
+            encodings = tokenizer.encode_batch([texts[index] for index in batch])
+            input_ids = [encoding.ids for encoding in encodings]
+            attention_mask = [encoding.attention_mask for encoding in encodings]
             ids = model.generate(
-                input_ids=torch.tensor([own.ids for own in encoded], device=model.device),
-                attention_mask=torch.tensor(
-                    [own.attention_mask for own in encoded], device=model.device
-                ),
+                input_ids=torch.tensor(input_ids, device=model.device),
+                attention_mask=torch.tensor(attention_mask, device=model.device),
                 max_new_tokens=limit,
                 num_beams=1,
                 do_sample=False,
@@ -159,31 +185,37 @@ def _generating(model: Any, folder: Path, limit: int, compiled: bool = False) ->
             answers.update(zip(batch, tokenizer.decode_batch(ids.tolist()), strict=True))
         return [answers[index] for index in range(len(texts))]
 
-    return _on_text(translate)
+    return _text_predictor(translate)
 
 
 def _peak_memory() -> int | None:
+    """This process's peak resident memory in bytes, where Linux reports it."""
     # Not getrusage: a child inherits its parent's peak there.
     status = Path("/proc/self/status")
-    return int(status.read_text().split("VmHWM:")[1].split()[0]) * 1024 if status.exists() else None
+    if not status.exists():
+        return None
+    kilobytes = status.read_text().split("VmHWM:")[1].split()[0]
+    return int(kilobytes) * 1024
 
 
-def main(name: str, folder: str, options: str) -> None:
+def main(loader: str, folder: str, options: str) -> None:
+    """Calls this file's function `loader`, then answers each line of standard input.
+
+    A `convert_` function does all its work at once, and is asked nothing.
+    """
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # A peer starts onnxruntime itself.
     # Libraries print, so the replies get a descriptor of their own.
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
-    system = globals()[name](Path(folder), **json.loads(options))
-    print("{}", file=replies)
+    predictor = globals()[loader](Path(folder), **json.loads(options))
+    print("{}", file=replies)  # Tells the parent that loading is over.
     for line in sys.stdin:
-        job = system(json.loads(line))
+        job = predictor(json.loads(line))
         start = time.perf_counter()
         answers = [(sql.strip(), confidence) for sql, confidence in job()]
         seconds = time.perf_counter() - start
-        print(
-            json.dumps({"answers": answers, "seconds": seconds, "peak": _peak_memory()}),
-            file=replies,
-        )
+        reply = {"answers": answers, "seconds": seconds, "peak": _peak_memory()}
+        print(json.dumps(reply), file=replies)
 
 
 if __name__ == "__main__":

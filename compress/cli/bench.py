@@ -40,16 +40,24 @@ def bench(
     device: Device = "cpu",
 ) -> None:
     """Time a bundle beside the clean model and the peers."""
-    from compress.bench.suite import Settings, benchmark
+    from compress.bench.suite import BenchmarkConfig, benchmark
     from compress.model.hardware.device import use
     from compress.report import terminal
     from compress.runtime.translator import default_threads
 
     use(device)
-    settings = Settings(
-        data, split, limit, peers, levers, decodings, threads or default_threads(), device, shape
+    config = BenchmarkConfig(
+        data=data,
+        split=split,
+        limit=limit,
+        peers_python=peers,
+        ablations=levers,
+        decodings=decodings,
+        threads=threads or default_threads(),
+        device=device,
+        shape=shape,
     )
-    result = benchmark(bundle, also or [], model, settings)
+    result = benchmark(bundle, also or [], model, config)
     if as_json:
         print(result.model_dump_json(indent=1))
     else:

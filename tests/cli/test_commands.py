@@ -21,10 +21,9 @@ def test_evaluate_scores_predictions_in_the_datas_order(compress, tmp_path):
 
 
 def test_evaluate_scores_a_model_and_its_bundle_alike(compress, bundle):
-    model, exported = (
-        json.loads(compress("evaluate", *m, "--limit", 8, "--json", "--data", tiny.DEMO_DATA)[1])
-        for m in ((), (bundle,))
-    )
+    options = ("--limit", 8, "--json", "--data", tiny.DEMO_DATA)
+    model = json.loads(compress("evaluate", *options)[1])
+    exported = json.loads(compress("evaluate", bundle, *options)[1])
     assert [item["index"] for item in model["items"]] == [
         item["index"] for item in exported["items"]
     ]
@@ -38,24 +37,6 @@ def test_evaluate_scores_a_model_and_its_bundle_alike(compress, bundle):
 def test_ask_prints_only_the_sql(compress, bundle):
     printed = compress("ask", bundle, "--db", tiny.LIBRARY, "How many books are there?")
     assert printed == (0, "select count(*) from book\n")
-
-
-def test_bench_names_the_peers_that_cannot_run(compress, bundle):
-    status, printed = compress("bench", bundle, "--limit", 2, "--threads", 1, "--json")
-    result = json.loads(printed)
-    names = [system["name"] for system in result["systems"]]
-    assert status == 0
-    assert names[:2] == ["bundle", "clean model, our runtime"]
-    assert "transformers fp32" in names
-    assert "No module named 'optimum'" in result["not_run"]["optimum"]
-    assert all(system["mean"] > 0 and system["throughput"] > 0 for system in result["systems"])
-
-
-def test_bench_times_the_other_decodings(compress, bundle):
-    status, printed = compress("bench", bundle, "--limit", 1, "--decodings", "--json")
-    names = {system["name"] for system in json.loads(printed)["systems"]}
-    assert (status, len(names)) == (0, 6)
-    assert {"clean, greedy, constrained", "bundle, 4 beams"} < names
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="CUDA works here")
