@@ -16,7 +16,10 @@ from compress.report import figures, verdict
 
 
 def render(analysis: Analysis, proof: PruneResult | None, with_text: bool = True) -> str:
-    """Without text, the page has no question, query, cell or name from the data."""
+    """The report's HTML. `proof` is None for a run that has not been pruned.
+
+    Without text, the page has no question, query, cell or name from the data.
+    """
     environment = Environment(
         loader=PackageLoader("compress.report"),
         autoescape=True,
@@ -33,7 +36,7 @@ def render(analysis: Analysis, proof: PruneResult | None, with_text: bool = True
         analysis=analysis,
         proof=proof,
         error_classes=ERROR_CLASSES,
-        # The page's policy lets this script run, and no other.
+        # The page's Content Security Policy lets this script run, and no other.
         script=script,
         script_digest=b64encode(sha256(script.encode()).digest()).decode(),
         figures=figures,
@@ -42,5 +45,6 @@ def render(analysis: Analysis, proof: PruneResult | None, with_text: bool = True
 
 
 def write(run: Run, with_text: bool = True) -> None:
+    """Writes the run's report from its stored records."""
     proof = PruneResult.read(run.proof) if run.proof.exists() else None
     write_atomically(run.report, render(run.read_analysis(), proof, with_text).encode())

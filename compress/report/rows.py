@@ -8,18 +8,20 @@ from typing import TYPE_CHECKING, Any, TextIO
 if TYPE_CHECKING:
     from compress.db.sqlite.queries import Rows
 
+# Control characters but tab and newline, line separators, and overrides of the text's direction.
 _CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 _FORMULA = re.compile(r"\s*[=+@-]|\t")
 
 
 def visible(text: str) -> str:
-    """With each control character as an escape, such as `\\r` or `\\x1b`."""
+    """Replaces each control character with an escape, such as `\\r` or `\\x1b`."""
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def write_csv(result: "Rows", file: TextIO) -> None:
     writer = csv.writer(file, lineterminator="\n")
-    writer.writerows([_csv_cell(cell) for cell in row] for row in (result.columns, *result.rows))
+    for row in (result.columns, *result.rows):
+        writer.writerow([_csv_cell(cell) for cell in row])
 
 
 def as_json(result: "Rows") -> dict[str, Any]:
@@ -35,6 +37,7 @@ def _csv_cell(cell: object) -> object:
 
 
 def _json_cell(cell: object) -> object:
+    """Writes as text what JSON cannot hold: a blob, as a SQL literal, and an infinity or NaN."""
     if isinstance(cell, bytes):
         return f"x'{cell.hex()}'"
     return str(cell) if isinstance(cell, float) and not math.isfinite(cell) else cell

@@ -18,20 +18,26 @@ _console = Console(highlight=False, markup=False, emoji=False)
 
 
 def show_accuracy(scores: dict[str, Accuracy]) -> None:
-    _table(verdict.accuracy_rows(scores))
+    _print_table(verdict.accuracy_rows(scores))
 
 
 def show_components(scores: ComponentScores) -> None:
-    figures = {"PCM-F1": scores.pcm_f1, **scores.by_clause}
-    _table([["partial credit", "%"], *([name, f"{own:.1f}"] for name, own in figures.items())])
+    percentages = {"PCM-F1": scores.pcm_f1, **scores.by_clause}
+    rows = [[name, f"{percentage:.1f}"] for name, percentage in percentages.items()]
+    _print_table([["partial credit", "%"], *rows])
 
 
 def show_analysis(analysis: Analysis, run: Run) -> None:
     for finding in analysis.findings:
         _console.print(f"\n{finding.question}", style="bold")
         _console.print(finding.answer)
-    if judged := [own for own in analysis.takeaways if any(check.own for check in own.checks)]:
-        _table([["the paper's claim", "here"], *([own.claim, own.outcome] for own in judged)])
+    rows = []
+    for takeaway in analysis.takeaways:
+        was_measured = any(check.own for check in takeaway.checks)
+        if was_measured:
+            rows.append([takeaway.claim, takeaway.outcome])
+    if rows:
+        _print_table([["the paper's claim", "here"], *rows])
     print(f"\nReport: {run.report}\nNext: compress prune {run.folder}")
 
 
@@ -46,9 +52,10 @@ def show_proof(proof: PruneResult, run: Run) -> None:
 
 def show_tuning(tuning: FinetuneResult, folder: Path) -> None:
     before, after = tuning.before, tuning.after
+    total_steps, _ = tuning.scores[-1]
     _console.print(
         f"\nTrained on {tuning.questions:,} questions, and kept the weights after {tuning.kept:,} "
-        f"of {tuning.scores[-1][0]:,} steps, which did best on the choosing half.\n"
+        f"of {total_steps:,} steps, which did best on the choosing half.\n"
         f"On {before.questions:,} held-out questions, execution accuracy went from "
         f"{before.execution:.1f} to {after.execution:.1f}: {tuning.change}."
     )
@@ -57,17 +64,19 @@ def show_tuning(tuning: FinetuneResult, folder: Path) -> None:
 
 def show_benchmark(benchmark: Benchmark) -> None:
     _console.print(f"\nTimed on {benchmark.sample}; {benchmark.machine}.")
-    _table(verdict.speed_rows(benchmark))
-    _table(verdict.resource_rows(benchmark))
+    _print_table(verdict.speed_rows(benchmark))
+    _print_table(verdict.resource_rows(benchmark))
     if benchmark.profile:
         parts = ([part, f"{ms:.1f}"] for part, ms in benchmark.profile.items())
-        _table([["where the bundle's time goes", "ms"], *parts])
+        _print_table([["where the bundle's time goes", "ms"], *parts])
     for name, reason in benchmark.not_run.items():
         _console.print(f"{name} did not run. {reason}")
 
 
-def _table(rows: verdict.Rows) -> None:
-    first, *others = rows[0]
+def _print_table(rows: verdict.Rows) -> None:
+    """Prints the rows under their header, with all columns but the first aligned right."""
+    header, *body = rows
+    first, *others = header
     table = Table(
         first,
         *(Column(name, justify="right") for name in others),
@@ -75,6 +84,6 @@ def _table(rows: verdict.Rows) -> None:
         collapse_padding=True,
         pad_edge=False,
     )
-    for row in rows[1:]:
+    for row in body:
         table.add_row(*row)
     _console.print(table)

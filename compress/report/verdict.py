@@ -3,28 +3,36 @@
 from compress.records.cuts import GREEDY
 from compress.records.prune_result import Calibration, PruneResult
 from compress.records.scores import Accuracy
-from compress.records.timing import Benchmark
+from compress.records.timing import Benchmark, System
 
 Rows = list[list[str]]
 """The first row is the header."""
 
 
 def headline(proof: PruneResult) -> str:
-    status = "missed" if not proof.met else "met and proved" if proof.proved else "met, not proved"
+    if not proof.met:
+        status = "missed"
+    elif proof.proved:
+        status = "met and proved"
+    else:
+        status = "met, not proved"
     return f"The {proof.budget:g}-point budget was {status}."
 
 
 def sentences(proof: PruneResult) -> list[str]:
-    held, (bundle, clean, *others) = proof.held_out, proof.benchmark.systems
-    leads = [f"{clean.slowdown:.2f} times as fast as the unpruned model in the same runtime"]
-    leads += [f"{other.slowdown:.1f} times as fast as {other.name}" for other in others]
+    """The summary under the headline: accuracy, speed, and whatever qualifies them."""
+    baseline, pruned = proof.held_out.clean, proof.held_out.pruned
+    bundle, unpruned, *others = proof.benchmark.systems
+    speedups = [f"{unpruned.slowdown:.2f} times as fast as the unpruned model in the same runtime"]
+    speedups += [f"{other.slowdown:.1f} times as fast as {other.name}" for other in others]
     lines = []
     if proof.pruned_nothing:
         lines.append("Nothing was pruned: the bundle is the whole model, reading whole schemas.")
     lines += [
-        f"On {held.clean.questions:,} held-out questions, {proof.metric} accuracy went from "
-        f"{held.clean.of(proof.metric):.1f} to {held.pruned.of(proof.metric):.1f}: {held.change}.",
-        f"The bundle answers in {bundle.mean:.1f} ms on average: {', and '.join(leads)}.",
+        f"On {baseline.questions:,} held-out questions, {proof.metric} accuracy went from "
+        f"{baseline.of(proof.metric):.1f} to {pruned.of(proof.metric):.1f}: "
+        f"{proof.held_out.change}.",
+        f"The bundle answers in {bundle.mean:.1f} ms on average: {', and '.join(speedups)}.",
     ]
     if proof.same_help:
         lines.append(
@@ -46,10 +54,8 @@ def sentences(proof: PruneResult) -> list[str]:
         )
     elif proof.met and not proof.proved:
         lines.append("The difference is inside the budget, but its interval is not.")
-    if held.clean.gold_errors:
-        lines.append(
-            f"Left out because their gold query fails: {held.clean.gold_errors} questions."
-        )
+    if baseline.gold_errors:
+        lines.append(f"Left out because their gold query fails: {baseline.gold_errors} questions.")
     return lines
 
 
@@ -67,32 +73,39 @@ def accuracy_rows(scores: dict[str, Accuracy]) -> Rows:
         "strict",
         "test suite",
     ]
-    return [header] + [
-        [
-            name,
-            f"{own.questions:,}",
-            f"{own.exact_match:.1f}",
-            f"{own.leaderboard_exact_match:.1f}",
-            f"{own.execution:.1f}",
-            "" if own.strict_execution is None else f"{own.strict_execution:.1f}",
-            "no suite" if own.test_suite is None else f"{own.test_suite:.1f} (of {own.with_suite})",
-        ]
-        for name, own in scores.items()
+    return [header] + [_accuracy_row(name, accuracy) for name, accuracy in scores.items()]
+
+
+def _accuracy_row(name: str, accuracy: Accuracy) -> list[str]:
+    if accuracy.test_suite is None:
+        test_suite = "no suite"
+    else:
+        test_suite = f"{accuracy.test_suite:.1f} (of {accuracy.with_suite})"
+    return [
+        name,
+        f"{accuracy.questions:,}",
+        f"{accuracy.exact_match:.1f}",
+        f"{accuracy.leaderboard_exact_match:.1f}",
+        f"{accuracy.execution:.1f}",
+        "" if accuracy.strict_execution is None else f"{accuracy.strict_execution:.1f}",
+        test_suite,
     ]
 
 
 def comparison_rows(proof: PruneResult) -> Rows:
-    halves = {"held out": proof.held_out, "whole set, partly fitted": proof.whole}
+    """The baseline's accuracy and the bundle's, on the held-out half and on the whole set."""
     return accuracy_rows(
         {
-            f"{model}, {half}": accuracy
-            for half, own in halves.items()
-            for model, accuracy in (("baseline", own.clean), ("bundle", own.pruned))
+            "baseline, held out": proof.held_out.clean,
+            "bundle, held out": proof.held_out.pruned,
+            "baseline, whole set, partly fitted": proof.whole.clean,
+            "bundle, whole set, partly fitted": proof.whole.pruned,
         }
     )
 
 
 def coverage_rows(calibration: Calibration) -> Rows:
+    """For each threshold of confidence, the share of answers that pass it, and their accuracy."""
     return [["confidence of at least", "% answered", "% right"]] + [
         [
             f"{row.least_confidence:g}",
@@ -115,29 +128,36 @@ def calibration_sentence(calibration: Calibration) -> str:
 
 def speed_rows(benchmark: Benchmark) -> Rows:
     header = ["", "threads", "mean ms", "median", "p95", "first", "÷ bundle"]
-    return [header] + [
-        [
-            own.name,
-            str(own.threads),
-            *(f"{ms:.1f}" for ms in (own.mean, own.median, own.p95, own.first_question)),
-            f"{own.slowdown:.2f}",
-        ]
-        for own in benchmark.systems
+    return [header] + [_speed_row(system) for system in benchmark.systems]
+
+
+def _speed_row(system: System) -> list[str]:
+    latencies = (system.mean, system.median, system.p95, system.first_question)
+    return [
+        system.name,
+        str(system.threads),
+        *(f"{milliseconds:.1f}" for milliseconds in latencies),
+        f"{system.slowdown:.2f}",
     ]
 
 
 def resource_rows(benchmark: Benchmark) -> Rows:
-    batched = any(own.throughput for own in benchmark.systems)
+    """Each system's accuracy, size and memory, and its throughput where any was measured."""
+    with_throughput = any(system.throughput for system in benchmark.systems)
     header = ["", "questions", "execution", "lead", "on disk", "memory"]
-    return [header + ["batched/s"] * batched] + [
-        [
-            own.name,
-            f"{own.questions:,}",
-            f"{own.accuracy.execution:.1f}",
-            f"{own.change.points:+.1f}",
-            megabytes(own.size),
-            megabytes(own.peak_memory),
-            *[f"{own.throughput:.1f}" if own.throughput else ""] * batched,
+    if with_throughput:
+        header.append("batched/s")
+    rows = [header]
+    for system in benchmark.systems:
+        row = [
+            system.name,
+            f"{system.questions:,}",
+            f"{system.accuracy.execution:.1f}",
+            f"{system.change.points:+.1f}",
+            megabytes(system.size),
+            megabytes(system.peak_memory),
         ]
-        for own in benchmark.systems
-    ]
+        if with_throughput:
+            row.append(f"{system.throughput:.1f}" if system.throughput else "")
+        rows.append(row)
+    return rows
