@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from compress.data.example import Example
     from compress.decoding.answer import Outcome
     from compress.decoding.pipeline import EngineOptions
+    from compress.records.scores import Verdict
 
 
 def evaluate(
@@ -66,76 +67,84 @@ def evaluate(
 
     if model and predictions:
         raise CompressError("Give a model or --predictions, not both.")
-    everything, scorer = load_split(data, split), Scorer(test_suites)
-    picked = sample(everything, limit)
-    examples = [everything[index] for index in picked]
+    all_examples = load_split(data, split)
+    scorer = Scorer(test_suites)
+    indices = sample(all_examples, limit)
+    examples = [all_examples[index] for index in indices]
+    answers: list[dict[str, Any]]
     if predictions:
-        lines = read_predictions(predictions, len(everything), [e.schema.db_id for e in everything])
-        answers: list[dict[str, Any]] = [
-            {"sql": lines[index], "cut_off": False, "confidence": None} for index in picked
-        ]
+        db_ids = [example.schema.db_id for example in all_examples]
+        lines = read_predictions(predictions, len(all_examples), db_ids)
+        answers = [{"sql": lines[index], "cut_off": False, "confidence": None} for index in indices]
     else:
-        levers = EngineOptions(
+        options = EngineOptions(
             matching=matching(no_values, fuzzy),
             beams=beams,
             constrained=constrained,
             literals=literals,
         )
-        outcomes = _outcomes(model or DEMO_MODEL, examples, levers, device, input_format)
+        outcomes = _generate(model or DEMO_MODEL, examples, options, device, input_format)
         answers = [asdict(outcome.answer) | {"cut_off": outcome.cut_off} for outcome in outcomes]
-    items, verdicts = [], []
-    for index, example, answer in zip(picked, examples, answers, strict=True):
-        verdicts.append(verdict := scorer.score(example, answer["sql"]))
-        items.append({"index": index, **verdict.model_dump(), **answer})
-        if verdict.gold_error:
-            problem = f"The gold query of question {index + 1} is left out of execution accuracy."
-            warnings.warn(f"{problem} {verdict.gold_error}", CompressWarning, stacklevel=1)
-    if count := sum(answer["cut_off"] for answer in answers):
-        warnings.warn(
-            f"Answers cut off at the length limit: {count}.", CompressWarning, stacklevel=1
-        )
-    parts = summarise_components(
-        [components(e.query, v.sql, e.schema) for e, v in zip(examples, verdicts, strict=True)]
-    )
+
+    verdicts, component_matches = [], []
+    for example, answer in zip(examples, answers, strict=True):
+        verdict = scorer.score(example, answer["sql"])
+        verdicts.append(verdict)
+        component_matches.append(components(example.query, verdict.sql, example.schema))
+    _warn_of_gold_errors(indices, verdicts)
+    if cut_off := sum(answer["cut_off"] for answer in answers):
+        _warn(f"Answers cut off at the length limit: {cut_off}.")
+
+    partial_credit = summarise_components(component_matches)
     levels, total = by_hardness(verdicts), summarise(verdicts)
     if as_json:
-        hardness = {level: accuracy.model_dump() for level, accuracy in levels.items()}
-        print(
-            json.dumps(
-                {
-                    **total.model_dump(),
-                    **parts.model_dump(),
-                    "by_hardness": hardness,
-                    "items": items,
-                }
-            )
-        )
+        result = total.model_dump() | partial_credit.model_dump()
+        result["by_hardness"] = {level: accuracy.model_dump() for level, accuracy in levels.items()}
+        result["items"] = [
+            {"index": index, **verdict.model_dump(), **answer}
+            for index, verdict, answer in zip(indices, verdicts, answers, strict=True)
+        ]
+        print(json.dumps(result))
     else:
         terminal.show_accuracy({**levels, "all": total})
-        terminal.show_components(parts)
+        terminal.show_components(partial_credit)
 
 
-def _outcomes(
+def _warn_of_gold_errors(indices: Sequence[int], verdicts: "Sequence[Verdict]") -> None:
+    for index, verdict in zip(indices, verdicts, strict=True):
+        if verdict.gold_error:
+            problem = f"The gold query of question {index + 1} is left out of execution accuracy."
+            _warn(f"{problem} {verdict.gold_error}")
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, CompressWarning, stacklevel=2)
+
+
+def _generate(
     model: str,
     examples: "Sequence[Example]",
-    levers: "EngineOptions",
+    options: "EngineOptions",
     device: Device,
     input_format: InputFormat,
 ) -> "list[Outcome]":
+    """Answers the examples with a bundle or a checkpoint. Only a checkpoint imports torch."""
     from compress.progress import track
     from compress.records.manifest import is_bundle
 
-    requests = [(e.question, e.database, e.schema) for e in examples]
+    requests = [(example.question, example.database, example.schema) for example in examples]
     if is_bundle(Path(model)):
         from compress.runtime.engine import Engine
         from compress.runtime.translator import default_threads
 
-        outcomes = Engine(Path(model), 1, levers, device).answer_many(requests, default_threads())
+        engine = Engine(Path(model), 1, options, device)
+        outcomes = engine.answer_many(requests, default_threads())
     else:
         from compress.model.checkpoints.loading import load
         from compress.model.hardware.device import use
         from compress.model.inference.backend import checkpoint_pipeline
 
         use(device)
-        outcomes = checkpoint_pipeline(load(model, input_format), levers).answer_many(requests, 1)
+        pipeline = checkpoint_pipeline(load(model, input_format), options)
+        outcomes = pipeline.answer_many(requests, 1)
     return list(track(outcomes, "Answering", len(examples)))

@@ -52,7 +52,10 @@ def _common_options(
     """Make a T5 text-to-SQL model small and fast by first measuring what it does not need."""
 
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+# The numbers of mallopt's parameters, from glibc's malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+
 _TORCH_EXTRA = (
     "accelerate",
     "filelock",
@@ -65,20 +68,26 @@ _TORCH_EXTRA = (
     "torch",
     "transformers",
 )
+"""The modules that only the `torch` extra installs."""
 
 
 def _keep_freed_memory() -> None:
-    """glibc would hand each large tensor back, and fault its pages in again for the next."""
+    """Has malloc keep freed memory for reuse.
+
+    glibc would hand each large tensor back to the system, and fault its pages in for the next.
+    """
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_TRIM_THRESHOLD, 512 << 20)
-        mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # The most that it takes.
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # The most that mallopt accepts.
 
 
 def main() -> None:
+    """Runs the command, and turns an error that the user can mend into a one-line message."""
     _keep_freed_memory()
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    if isinstance(sys.stdout, io.TextIOWrapper):  # A letter that its encoding lacks still shows.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A character that the terminal's encoding lacks is then escaped, and raises no error.
         sys.stdout.reconfigure(errors="backslashreplace")
     warnings.simplefilter("always", CompressWarning)
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
@@ -87,8 +96,8 @@ def main() -> None:
     except CompressError as error:
         sys.exit(f"Error: {error}")
     except OSError as error:
-        place = f" ({error.filename})" if error.filename else ""
-        sys.exit(f"Error: {error.strerror or error}{place}.")
+        location = f" ({error.filename})" if error.filename else ""
+        sys.exit(f"Error: {error.strerror or error}{location}.")
     except ModuleNotFoundError as error:
         if error.name not in _TORCH_EXTRA:
             raise

@@ -37,6 +37,9 @@ Threads = Annotated[int | None, Option(min=1, show_default="one for each core, u
 
 
 def matching(no_values: bool, fuzzy: bool) -> Literal["fuzzy", "none"] | None:
+    """The value matching that the two flags ask for, or None to leave the default."""
     if no_values and fuzzy:
         raise CompressError("Give --no-values or --fuzzy, not both.")
-    return "none" if no_values else "fuzzy" if fuzzy else None
+    if no_values:
+        return "none"
+    return "fuzzy" if fuzzy else None
