@@ -1,6 +1,6 @@
 PYTHON ?= python3
 # optimum-onnx 0.1's exporter fails on Python 3.14.
-PEERS_PYTHON ?= 3.13
+PEERS_PYTHON_VERSION ?= >=3.11,<3.14
 VENV ?= .venv
 PEERS ?= .venv-peers
 GPU ?= .venv-gpu
@@ -9,7 +9,7 @@ ALSO ?= $(RUN)/earlier/1/bundle
 BIN := $(VENV)/bin
 UV := .venv-uv/bin/uv
 
-.PHONY: help demo test lint bench test-gpu install
+.PHONY: help demo test lint bench test-gpu install peers
 
 help:
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "make %-9s %s\n", $$1, $$2}' Makefile
@@ -18,7 +18,7 @@ demo: install ## analyze and prune the built-in model and data, into runs/demo
 	$(BIN)/compress analyze --out runs/demo --limit 6
 	$(BIN)/compress prune runs/demo --budget 2
 
-test: install ## run the tests; those on Spider need SPIDER_DIR
+test: install ## run the tests; those on Spider need SPIDER_DIR, and the peers' PEERS_PYTHON
 	$(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 lint: install ## ruff, mypy and the import layers
@@ -27,7 +27,7 @@ lint: install ## ruff, mypy and the import layers
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-bench: install $(PEERS)/.installed ## time RUN's bundle beside the peers, on SPIDER_DIR
+bench: install peers ## time RUN's bundle beside the peers, on SPIDER_DIR
 	@test -n "$(SPIDER_DIR)" || { echo "Set SPIDER_DIR to the Spider folder." >&2; exit 1; }
 	@test -d $(RUN)/bundle || { $(BIN)/compress analyze --data $(SPIDER_DIR) --out $(RUN) \
 		&& $(BIN)/compress prune $(RUN) --baselines && $(BIN)/compress prune $(RUN) --heal 45; }
@@ -43,6 +43,8 @@ test-gpu: $(GPU)/.installed ## the GPU's tests, then its benchmark on the built-
 		--limit 8 --shape $$shape --out runs/gpu/$$shape.json || exit; done
 
 install: $(VENV)/.installed ## install compress into .venv
+
+peers: $(PEERS)/.installed ## install optimum and CTranslate2 into .venv-peers
 
 # Any Python 3 will do for uv, which then finds or fetches the one in .python-version.
 $(UV):
@@ -64,6 +66,8 @@ $(GPU)/.installed: pyproject.toml .python-version | $(UV)
 
 # optimum-onnx 0.1 needs transformers below 4.58.
 $(PEERS)/.installed: | $(UV)
-	$(UV) venv -q --clear --python $(PEERS_PYTHON) $(PEERS)
+	$(UV) venv -q --clear --python '$(PEERS_PYTHON_VERSION)' $(PEERS)
 	$(UV) pip install -q -p $(PEERS) torch 'optimum-onnx[onnxruntime]' ctranslate2
+	@# Compiles what the workers import, once, since each of them is a new process.
+	PYTHONDONTWRITEBYTECODE= $(PEERS)/bin/python -c 'from optimum.onnxruntime import ORTModelForSeq2SeqLM; from transformers import T5ForConditionalGeneration'
 	@touch $@
