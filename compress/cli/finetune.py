@@ -57,15 +57,18 @@ def finetune(
     from compress.progress import console
     from compress.records.tuning import Recipe
     from compress.report import terminal
-    from compress.training.finetuning import run as finetuning
+    from compress.training.finetuning import run
+    from compress.training.finetuning.budget import Budget
 
-    values = matching(no_values, fuzzy) or "exact"
-    recipe = Recipe(method=method, minutes=minutes, rate=rate, align=align, matching=values)
+    value_matching = matching(no_values, fuzzy) or "exact"
+    recipe = Recipe(method=method, minutes=minutes, rate=rate, align=align, matching=value_matching)
     context.with_resource(joined(device))
     console.print(f"Loading {model} and {data}", soft_wrap=True, emoji=False)
-    loading = time.monotonic()
+    loading_started = time.monotonic()
     checkpoint = load(model, input_format)
+    loading_seconds = time.monotonic() - loading_started
     # The tuned model is loaded again to be scored, which takes about as long.
-    saving_seconds = min(time.monotonic() - loading, _MAX_SAVING_SHARE * 60 * (minutes or 0))
-    budget = finetuning.Budget(minutes, started, saving_seconds) if minutes else None
-    terminal.show_tuning(finetuning.finetune(checkpoint, data, out, recipe, budget), out)
+    saving_seconds = min(loading_seconds, _MAX_SAVING_SHARE * 60 * (minutes or 0))
+    budget = Budget(minutes, started, saving_seconds) if minutes else None
+    result = run.finetune(checkpoint, data, out, recipe, budget)
+    terminal.show_tuning(result, out)

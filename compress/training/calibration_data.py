@@ -1,8 +1,8 @@
-"""What is fitted to the training questions once, and the inputs that are made from them."""
+"""Calibration data: augmented training questions, and the draft model that is fitted to them."""
 
 import random
 from collections.abc import Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import islice
 
 import numpy as np
@@ -19,17 +19,19 @@ from compress.model.checkpoints.loading import Checkpoint
 from compress.records.cuts import Focus, Matching
 from compress.records.journal import Journal
 from compress.records.manifest import DraftModel
-from compress.training import linker as linking
-from compress.training.augmentation import Augmenter, some_tables
+from compress.training.augmentation import Augmenter, SchemaFilter, sample_tables
 from compress.training.draft_model import learn
+from compress.training.linker import fit_linker, gold_roles
 
-_TOKENS = 640
-"""In a batch. Training gains more from many small steps than from faster products."""
-_DOUBT = 1.5
-"""Noise on the linker's logits, in nats. It is surer of its training questions than of new ones."""
+_BATCH_TOKENS = 640
+"""Training gains more from many small steps than from faster matrix products."""
+_LINKER_NOISE = 1.5
+"""On the linker's logits, in nats. It is surer of its training questions than of new ones."""
 
 
 class CalibrationData:
+    """Inputs to measure, refit, quantise and distil a model on. A `Focus` is schema filtering."""
+
     def __init__(
         self,
         checkpoint: Checkpoint,
@@ -38,56 +40,62 @@ class CalibrationData:
         matching: Matching = "exact",
     ) -> None:
         self.training, self._journal, self._matching = training, journal, matching
-        self._vocabulary, self._start = checkpoint.vocabulary, checkpoint.model.start
-        self._meaning = word_embedder(self._vocabulary, checkpoint.model.embeddings)
+        self._vocabulary, self._start_token = checkpoint.vocabulary, checkpoint.model.start
+        self._embedder = word_embedder(self._vocabulary, checkpoint.model.embeddings)
         self._serialiser = cache(lambda schema: Serialiser(schema, None, self._vocabulary))
         self._linker_features = cache(lambda schema: self._linker.prepare(schema))
 
     @cached_property
     def draft_model(self) -> DraftModel:
+        """The n-grams and the linker. They are fitted once, and kept in the journal."""
+
         def fit() -> DraftModel:
-            usual = learn(self.training, self._vocabulary)
+            ngrams = learn(self.training, self._vocabulary)
             with torch.device("cpu"):
-                return linking.fit(
-                    self.training, self._values, usual, self._vocabulary, self._meaning
+                return fit_linker(
+                    self.training, self._values, ngrams, self._vocabulary, self._embedder
                 )
 
         return self._journal.remember("habits", DraftModel, fit)
 
     def focused(self, prompt: Prompt, focus: Focus | None) -> Prompt:
-        """As a bundle would see it."""
+        """The prompt with its schema filtered, as a bundle would see it."""
         if focus is None:
             return prompt
-        return self._serialiser(prompt.schema).narrow(prompt, self._links(prompt).shown(focus))
+        shown = self._link_scores(prompt).shown(focus)
+        return self._serialiser(prompt.schema).narrow(prompt, shown)
 
     def batches(self, count: int, seed: int, focus: Focus | None) -> list[Batch]:
-        """Of varied training questions, each with all the names that its gold query needs."""
+        """Batches of `count` augmented questions, each with all the names that its query needs."""
+        schema_filter: SchemaFilter = sample_tables
+        if focus is not None:
+            schema_filter = partial(self._filter_with_noise, focus)
+        pairs = list(islice(self._augmenter.stream(seed, schema_filter), count))
+        return teacher_forced_batches(pairs, self._start_token, _BATCH_TOKENS)
 
-        def show(example: Example, values: Matches, chance: random.Random) -> Shown:
-            if focus is None:
-                return some_tables(example, values, chance)
-            links = self._links(Prompt(example.question, example.schema, [], 0, values))
-            noise = [chance.gauss(_DOUBT / 3, _DOUBT) for _ in links.chances]
-            gold = linking.roles(target(example.query, example.schema, self._vocabulary), example)
-            links.chances[:, Role.NEEDED] *= np.exp(noise)
-            np.maximum(links.chances, gold, out=links.chances)
-            return links.shown(focus)
+    def _filter_with_noise(
+        self, focus: Focus, example: Example, values: Matches, rng: random.Random
+    ) -> Shown:
+        """What the linker might keep of the schema for a new question, and the gold names."""
+        scores = self._link_scores(Prompt(example.question, example.schema, [], 0, values))
+        probs = scores.chances
+        noise = [rng.gauss(_LINKER_NOISE / 3, _LINKER_NOISE) for _ in probs]
+        gold = gold_roles(target(example.query, example.schema, self._vocabulary), example)
+        probs[:, Role.NEEDED] *= np.exp(noise)
+        np.maximum(probs, gold, out=probs)
+        return scores.shown(focus)
 
-        return teacher_forced_batches(
-            list(islice(self._variants.stream(seed, show), count)), self._start, _TOKENS
-        )
-
-    def _links(self, prompt: Prompt) -> LinkScores:
+    def _link_scores(self, prompt: Prompt) -> LinkScores:
         return self._linker.links(self._linker_features(prompt.schema), prompt)
 
     @cached_property
     def _linker(self) -> Linker:
-        return Linker(self.draft_model, self._meaning)
+        return Linker(self.draft_model, self._embedder)
 
     @cached_property
     def _values(self) -> list[Matches]:
         return training_matches(self.training, self._matching)
 
     @cached_property
-    def _variants(self) -> Augmenter:
+    def _augmenter(self) -> Augmenter:
         return Augmenter(self.training, self._values, self._vocabulary)

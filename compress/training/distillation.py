@@ -1,4 +1,4 @@
-"""The loss that healing lowers."""
+"""The distillation loss, with which a pruned student learns from the unpruned teacher (healing)."""
 
 import torch
 import torch.nn.functional as F
@@ -7,57 +7,60 @@ from torch import Tensor
 from compress.model import forward
 from compress.model.batches import Batch, Tokens, expected
 from compress.model.t5 import T5, Stack
+from compress.model.vocabulary_subset import VocabularySubset
 
-_GOLD = 0.5
-"""The gold query's share of the target. The rest is the clean model's distribution."""
-_STATES = 4.0
-_STRANGERS = 512
+_GOLD_SHARE = 0.5
+"""The gold query's share of the target. The rest is the teacher's distribution."""
+_HIDDEN_LOSS_WEIGHT = 4.0
+_NEGATIVE_SAMPLES = 512
 
 
-def loss(teacher: T5, common: Tensor, student: T5, lesson: tuple[Batch, bool]) -> Tensor:
-    """`common` are the tokens of SQL itself. The softmax runs over them, the batch's own tokens
-    and a few random ones, since the whole output layer would cost as much as the decoder.
+def loss(teacher: T5, common: Tensor, student: T5, step: tuple[Batch, bool]) -> Tensor:
+    """Cross-entropy against gold and soft labels, plus the hidden states' relative squared error.
 
-    A lesson says whether the teacher takes part.
+    `step` is a batch and whether the teacher takes part. If not, only the gold labels count. The
+    softmax runs over the `common` tokens of SQL itself, the batch's own, and a few random ones.
     """
-    batch, with_teacher = lesson
-    source, gold = batch[0], expected(student, batch)
-    strangers = torch.randint(len(student.unembedding), (_STRANGERS,))
-    rivals = torch.cat([common, source.ids, gold, strangers]).unique()
-    rows, labels = student.unembedding[rivals], torch.searchsorted(rivals, gold)
+    batch, with_teacher = step
+    source, _ = batch
+    gold = expected(student, batch)
+    negatives = torch.randint(len(student.unembedding), (_NEGATIVE_SAMPLES,))
+    subset = VocabularySubset.of(common, source.ids, gold, negatives)
+    labels = subset.positions(gold)
     if not with_teacher:
-        return F.cross_entropy(
-            forward.logits(student, forward.force(student, *batch), rows), labels
-        )
+        return F.cross_entropy(subset.logits(student, forward.force(student, *batch)), labels)
+
     with torch.no_grad():
-        *wanted, last = _layer_states(teacher, teacher, batch)
-        taught = forward.logits(teacher, last, rows).softmax(1)
-        soft = _GOLD * F.one_hot(labels, len(rivals)) + (1 - _GOLD) * taught
-    *found, last = _layer_states(student, teacher, batch)
+        teacher_layers, teacher_output = _hidden_states(teacher, teacher, batch)
+        teacher_probs = subset.logits(teacher, teacher_output).softmax(1)
+        one_hot = F.one_hot(labels, len(subset.tokens))
+        soft_labels = _GOLD_SHARE * one_hot + (1 - _GOLD_SHARE) * teacher_probs
+    student_layers, student_output = _hidden_states(student, teacher, batch)
     errors = [
-        ((own - other).square().sum(1) / other.square().sum(1)).mean()
-        for own, other in zip(found, wanted, strict=True)
+        ((states - reference).square().sum(1) / reference.square().sum(1)).mean()
+        for states, reference in zip(student_layers, teacher_layers, strict=True)
     ]
-    states = _STATES * torch.stack(errors).mean()
-    return F.cross_entropy(forward.logits(student, last, rows), soft) + states
+    hidden_loss = _HIDDEN_LOSS_WEIGHT * torch.stack(errors).mean()
+    return F.cross_entropy(subset.logits(student, student_output), soft_labels) + hidden_loss
 
 
-def _layer_states(model: T5, teacher: T5, batch: Batch) -> list[Tensor]:
-    """The states after each layer as the teacher's next norm sees them, then the last ones raw."""
+def _hidden_states(model: T5, teacher: T5, batch: Batch) -> tuple[list[Tensor], Tensor]:
+    """The states after each layer, as the teacher's next norm sees them, and the decoder's raw
+    output."""
     source, target = batch
-    seen = []
+    after_each_layer = []
 
-    def run(own: Stack, clean: Stack, tokens: Tokens, keys: forward.KeySource) -> Tensor:
+    def run(stack: Stack, teacher_stack: Stack, tokens: Tokens, keys: forward.KeySource) -> Tensor:
         states = model.embedding[tokens.ids]
-        norms = [sub.norm for sub in clean.sublayers if sub.module.endswith(".self")]
-        for layer, norm in enumerate([*norms[1:], clean.norm]):
-            sublayers = tuple(sub for sub in own.sublayers if sub.layer == layer)
+        input_norms = [sub.norm for sub in teacher_stack.sublayers if sub.module.endswith(".self")]
+        for layer, next_norm in enumerate([*input_norms[1:], teacher_stack.norm]):
+            sublayers = tuple(sub for sub in stack.sublayers if sub.layer == layer)
             states = forward.run(model, sublayers, states, tokens, keys)
-            seen.append(model.normalise(states, norm))
+            after_each_layer.append(model.normalise(states, next_norm))
         return states
 
     encoded = run(model.encoder, teacher.encoder, source, forward.encoder_keys(model, source))
     cross = forward.cross_keys(model, source, encoded)
     keys = forward.decoder_keys(forward.causal_keys(model, target), cross)
-    last = run(model.decoder, teacher.decoder, target, keys)
-    return [*seen, last]
+    output = run(model.decoder, teacher.decoder, target, keys)
+    return after_each_layer, output

@@ -1,11 +1,13 @@
-"""Fitting the linker to training queries."""
+"""Training the linker: which names a question needs, and how its query will be built."""
 
 import math
 import random
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -20,164 +22,208 @@ from compress.data.values import Matches
 from compress.decoding.speculative.symbols import ROLES
 from compress.linking.features import LinkerFeatures, QuestionFeatures, SchemaFeatures, WordEmbedder
 from compress.linking.linker import ROUNDS, Role, network
-from compress.progress import track
 from compress.records.manifest import DraftModel
-from compress.training.draft_model import MAX_RIVALS, readings
+from compress.training.draft_model import MAX_CANDIDATES, symbols_in_context
+from compress.training.loop import Batches, Schedule, optimise
 
-_EPOCHS, _MIN_STEPS, _MAX_STEPS, _BATCH = 6, 120, 4000, 24
+_EPOCHS, _MIN_STEPS, _MAX_STEPS, _BATCH_SIZE = 6, 120, 4000, 24
 _MAX_QUESTIONS = 12_000
-_RATE, _DECAY, _DROPOUT = 6e-3, 0.2, 0.3
-_TOPICS, _WORDS, _NAMES, _GIST = 16, 48, 48, 32
+_LEARNING_RATE, _WARMUP_STEPS, _WEIGHT_DECAY, _DROPOUT = 6e-3, 50, 0.2, 0.3
+_TOPIC_DIM, _WORD_DIM, _NAME_DIM, _GIST_DIM = 16, 48, 48, 32
+_DRAFT_LOSS_WEIGHT = 0.4
+"""A name that is missed costs an answer, and a wrong draft only a step."""
+_PADDING_LOG_PROB = -1e4
 _KEYLESS = 5
 """One database in so many is shown without its foreign keys, since users' often declare none."""
 
 
 @dataclass(frozen=True)
-class _Lesson:
-    evidence: QuestionFeatures
+class _Sample:
+    """A question with its labels. A decision is a place in its query at which the draft model has
+    several candidates for the next symbol. The right candidate comes first."""
+
+    features: QuestionFeatures
     roles: Tensor  # [N, role]
-    rivals: Tensor  # [decisions, rivals]: each one's row among the choices
-    priors: Tensor  # [decisions, rivals]: the n-grams' log chance. The right one comes first.
+    candidates: Tensor  # [decisions, candidates]: each one's row among the draft model's choices
+    priors: Tensor  # [decisions, candidates]: their log probabilities, by the n-grams alone
 
 
-def fit(
+class _Group(NamedTuple):
+    """Questions about one database: all of them, or a batch."""
+
+    schema: SchemaFeatures
+    samples: list[_Sample]
+
+
+def fit_linker(
     examples: Sequence[Example],
     values: Sequence[Matches],
     draft_model: DraftModel,
     vocabulary: Vocabulary,
-    meaning: WordEmbedder,
+    embedder: WordEmbedder,
 ) -> DraftModel:
-    """`habits` with a linker."""
-    chance, by_database = random.Random(0), defaultdict[Path, list[int]](list)
-    for index in chance.sample(range(len(examples)), min(len(examples), _MAX_QUESTIONS)):
-        by_database[examples[index].database].append(index)
-    courses = []
-    for number, indices in enumerate(by_database.values(), 1):
+    """Trains a linker on the examples, and returns `draft_model` with its weights added."""
+    rng = random.Random(0)
+    indices_by_database = defaultdict[Path, list[int]](list)
+    for index in rng.sample(range(len(examples)), min(len(examples), _MAX_QUESTIONS)):
+        indices_by_database[examples[index].database].append(index)
+    databases = []
+    for number, indices in enumerate(indices_by_database.values(), 1):
         schema = examples[indices[0]].schema
-        linker_features = LinkerFeatures(
-            schema if number % _KEYLESS else replace(schema, foreign_keys=()), meaning
-        )
-        lessons = [
-            _lesson(examples[i], values[i], linker_features, draft_model, vocabulary)
-            for i in indices
+        if number % _KEYLESS == 0:
+            schema = replace(schema, foreign_keys=())
+        features = LinkerFeatures(schema, embedder)
+        samples = [
+            _sample(examples[index], values[index], features, draft_model, vocabulary)
+            for index in indices
         ]
-        courses.append((SchemaFeatures(*map(torch.from_numpy, linker_features.outline)), lessons))
+        databases.append(_Group(SchemaFeatures(*map(torch.from_numpy, features.outline)), samples))
 
-    def epoch() -> Iterator[tuple[SchemaFeatures, list[_Lesson]]]:
-        for outline, lessons in courses:
-            chance.shuffle(lessons)
-            for start in range(0, len(lessons), _BATCH):
-                yield outline, lessons[start : start + _BATCH]
-
-    size = len(list(epoch()))
-    epochs = max(min(_EPOCHS, _MAX_STEPS // size), math.ceil(_MIN_STEPS / size))
-    batches = [batch for _ in range(epochs) for batch in epoch()]
-    chance.shuffle(batches)
+    batches = _training_batches(databases, rng)
+    schedule = Schedule(
+        Batches(len(batches)),
+        "Fitting the linker",
+        learning_rate=_LEARNING_RATE,
+        warmup_steps=_WARMUP_STEPS,
+        data_parallel=False,
+    )
+    choice_count = 1 + sum(map(len, draft_model.choices.values()))
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        weights = _initial(
-            courses[0][1][0].evidence, 1 + sum(map(len, draft_model.choices.values()))
-        )
-        optimiser = torch.optim.AdamW(weights.values(), weight_decay=_DECAY, fused=True)
-        for step, batch in enumerate(track(batches, "Fitting the linker")):
-            optimiser.param_groups[0]["lr"] = _RATE * min((step + 1) / 50, 1 - step / len(batches))
-            _loss(weights, *batch).backward()
-            torch.nn.utils.clip_grad_norm_(weights.values(), 1)
-            optimiser.step()
-            optimiser.zero_grad()
+        weights = _initial_weights(databases[0].samples[0].features, choice_count)
+        optimiser = torch.optim.AdamW(weights.values(), weight_decay=_WEIGHT_DECAY, fused=True)
+        optimise(optimiser, partial(_loss, weights), batches, schedule, max_grad_norm=1)
     stored = {
-        name: own.detach().double().round(decimals=3).tolist() for name, own in weights.items()
+        name: weight.detach().double().round(decimals=3).tolist()
+        for name, weight in weights.items()
     }
     return DraftModel.model_validate(dict(draft_model) | {"linker": stored})
 
 
-def roles(query: Target, example: Example) -> np.ndarray:
-    """[N, role]. A column's name counts in each of the query's tables that has it."""
-    tables = [term.text for term in query.terms if term.kind == "table"]
-    uses, role = defaultdict[str, list[Role]](list), Role.SELECTED
+def gold_roles(query: Target, example: Example) -> np.ndarray:
+    """[N, role]: 1 where the query uses one of the schema's names in that role.
+
+    A column's name counts in each of the query's tables that has it.
+    """
+    column_roles = defaultdict[str, list[Role]](list)
+    clause_role = Role.SELECTED
     for term in query.terms:
         if term.kind == "syntax":
-            role = ROLES.get(term.text, role)
+            clause_role = ROLES.get(term.text, clause_role)
         elif term.kind == "column":
-            first = [Role.FIRST] if not uses and role == Role.SELECTED else []
-            uses[term.text] += [Role.NEEDED, role, *first]
-    found = np.zeros((len(example.schema.places), len(Role)), np.float32)
-    for index, (table, column) in enumerate(example.schema.places):
-        if (name := example.schema.name(table, -1).lower()) in tables:
-            as_table = [Role.NEEDED, Role.FIRST if name == tables[0] else Role.JOINED]
-            as_column = uses[example.schema.name(table, column).lower()]
-            found[index, as_table if column < 0 else as_column] = 1
-    return found
+            if not column_roles and clause_role == Role.SELECTED:
+                column_roles[term.text].append(Role.FIRST)
+            column_roles[term.text] += [Role.NEEDED, clause_role]
+
+    schema = example.schema
+    tables = [term.text for term in query.terms if term.kind == "table"]
+    labels = np.zeros((len(schema.places), len(Role)), np.float32)
+    for index, (table, column) in enumerate(schema.places):
+        table_name = schema.name(table, -1).lower()
+        if table_name not in tables:
+            continue
+        if column < 0:
+            roles = [Role.NEEDED, Role.FIRST if table_name == tables[0] else Role.JOINED]
+        else:
+            roles = column_roles[schema.name(table, column).lower()]
+        labels[index, roles] = 1
+    return labels
 
 
-def _lesson(
+def _sample(
     example: Example,
     values: Matches,
-    linker_features: LinkerFeatures,
+    features: LinkerFeatures,
     draft_model: DraftModel,
     vocabulary: Vocabulary,
-) -> _Lesson:
-    query, rivals, priors = target(example.query, example.schema, vocabulary), [], []
-    for context, symbol in readings(query, vocabulary, frozenset(draft_model.clauses)):
+) -> _Sample:
+    query = target(example.query, example.schema, vocabulary)
+    candidates, priors = [], []
+    for context, symbol in symbols_in_context(query, vocabulary, frozenset(draft_model.clauses)):
         rows = draft_model.choices.get(context.situation, {})
-        usual = dict(context.usual(draft_model.following))
-        if rows and symbol in usual and len(usual) > 1:
-            order = sorted(usual, key=lambda rival: rival != symbol)
-            padding = MAX_RIVALS - len(order)
-            rivals.append([rows.get(rival, 0) for rival in order] + [0] * padding)
-            priors.append([math.log(usual[rival]) for rival in order] + [-1e4] * padding)
-    return _Lesson(
-        QuestionFeatures(
-            *map(torch.from_numpy, linker_features.evidence(example.question, values))
-        ),
-        torch.from_numpy(roles(query, example)),
-        torch.tensor(rivals, dtype=torch.long).view(-1, MAX_RIVALS),
-        torch.tensor(priors).view(-1, MAX_RIVALS),
+        probs = dict(context.usual(draft_model.following))
+        if rows and symbol in probs and len(probs) > 1:
+            ordered = [symbol, *(other for other in probs if other != symbol)]
+            padding = MAX_CANDIDATES - len(ordered)
+            candidates.append([rows.get(candidate, 0) for candidate in ordered] + [0] * padding)
+            log_probs = [math.log(probs[candidate]) for candidate in ordered]
+            priors.append(log_probs + [_PADDING_LOG_PROB] * padding)
+    return _Sample(
+        QuestionFeatures(*map(torch.from_numpy, features.evidence(example.question, values))),
+        torch.from_numpy(gold_roles(query, example)),
+        torch.tensor(candidates, dtype=torch.long).view(-1, MAX_CANDIDATES),
+        torch.tensor(priors).view(-1, MAX_CANDIDATES),
     )
 
 
-def _initial(sample: QuestionFeatures, choices: int) -> dict[str, Tensor]:
-    width = sample.meanings.shape[1]
-    passing = ("head", "members", "table", "neighbours", "schema", "keys")
-    shapes = {
-        "word": (width, _WORDS, 3),
-        "last word": (width, _WORDS, 3),
-        "topic": (width, _TOPICS, 5),
-        "name": (width, _TOPICS, 5),
-        "pair": (sample.pairs.shape[2], _TOPICS, 1),
-        "context": (_WORDS, _TOPICS, 1),
-        "pair bias": (1, _TOPICS, 0.1),
-        "pairs": (_TOPICS, _NAMES, 1),
-        "facts": (sample.names.shape[1], _NAMES, 1),
-        "meaning": (_TOPICS, _NAMES, 1),
-        "name bias": (1, _NAMES, 0.1),
-        **{f"{name} {step}": (_NAMES, _NAMES, 0.3) for name in passing for step in range(ROUNDS)},
-        "roles": (_NAMES, len(Role), 1),
-        "words": (_WORDS, _GIST, 1),
-        "table counts": (len(Role), _GIST, 0.3),
-        "column counts": (len(Role), _GIST, 0.3),
-        "gist bias": (1, _GIST, 0.1),
-        "choices": (_GIST, choices, 0.01),
+def _training_batches(databases: list[_Group], rng: random.Random) -> list[_Group]:
+    """The batches of all epochs, shuffled together."""
+
+    def epoch() -> Iterator[_Group]:
+        for schema, samples in databases:
+            rng.shuffle(samples)
+            for start in range(0, len(samples), _BATCH_SIZE):
+                yield _Group(schema, samples[start : start + _BATCH_SIZE])
+
+    epoch_steps = len(list(epoch()))
+    epochs = max(min(_EPOCHS, _MAX_STEPS // epoch_steps), math.ceil(_MIN_STEPS / epoch_steps))
+    batches = [batch for _ in range(epochs) for batch in epoch()]
+    rng.shuffle(batches)
+    return batches
+
+
+def _initial_weights(question: QuestionFeatures, choice_count: int) -> dict[str, Tensor]:
+    """Random matrices for `network`. Any question gives the widths of the features."""
+    embedding_dim = question.meanings.shape[1]
+    message_passing = {}
+    for name in ("head", "members", "table", "neighbours", "schema", "keys"):
+        for step in range(ROUNDS):
+            message_passing[f"{name} {step}"] = (_NAME_DIM, _NAME_DIM, 0.3)
+    rows_columns_gain = {
+        "word": (embedding_dim, _WORD_DIM, 3),
+        "last word": (embedding_dim, _WORD_DIM, 3),
+        "topic": (embedding_dim, _TOPIC_DIM, 5),
+        "name": (embedding_dim, _TOPIC_DIM, 5),
+        "pair": (question.pairs.shape[2], _TOPIC_DIM, 1),
+        "context": (_WORD_DIM, _TOPIC_DIM, 1),
+        "pair bias": (1, _TOPIC_DIM, 0.1),
+        "pairs": (_TOPIC_DIM, _NAME_DIM, 1),
+        "facts": (question.names.shape[1], _NAME_DIM, 1),
+        "meaning": (_TOPIC_DIM, _NAME_DIM, 1),
+        "name bias": (1, _NAME_DIM, 0.1),
+        **message_passing,
+        "roles": (_NAME_DIM, len(Role), 1),
+        "words": (_WORD_DIM, _GIST_DIM, 1),
+        "table counts": (len(Role), _GIST_DIM, 0.3),
+        "column counts": (len(Role), _GIST_DIM, 0.3),
+        "gist bias": (1, _GIST_DIM, 0.1),
+        "choices": (_GIST_DIM, choice_count, 0.01),
     }
     return {
         name: (torch.randn(rows, columns) * gain / rows**0.5).requires_grad_()
-        for name, (rows, columns, gain) in shapes.items()
+        for name, (rows, columns, gain) in rows_columns_gain.items()
     }
 
 
-def _loss(weights: dict[str, Tensor], outline: SchemaFeatures, lessons: list[_Lesson]) -> Tensor:
-    parts = zip(*(lesson.evidence for lesson in lessons), strict=True)
-    asked = QuestionFeatures(*(pad_sequence(list(part), batch_first=True) for part in parts))
-    names, choices = network(
+def _loss(weights: dict[str, Tensor], batch: _Group) -> Tensor:
+    """Cross-entropy on the names that are needed and, with less weight, on what drafts guess: the
+    names' other roles, and each decision."""
+    schema, samples = batch
+    fields = zip(*(sample.features for sample in samples), strict=True)
+    questions = QuestionFeatures(*(pad_sequence(list(field), batch_first=True) for field in fields))
+    role_logits, choice_logits = network(
         weights,
-        outline._replace(meanings=F.dropout(outline.meanings, _DROPOUT)),
-        asked._replace(meanings=F.dropout(asked.meanings, _DROPOUT)),
+        schema._replace(meanings=F.dropout(schema.meanings, _DROPOUT)),
+        questions._replace(meanings=F.dropout(questions.meanings, _DROPOUT)),
     )
-    wanted = torch.stack([lesson.roles for lesson in lessons])
-    errors = F.binary_cross_entropy_with_logits(names, wanted, reduction="none")
-    owners = torch.cat([torch.full((len(own.rivals), 1), n) for n, own in enumerate(lessons)])
-    scores = choices[owners, torch.cat([lesson.rivals for lesson in lessons])]
-    scores = scores + torch.cat([lesson.priors for lesson in lessons])
-    # A name that is missed costs an answer, and a wrong guess only a step.
-    guesses = errors[..., 1:].sum() - scores.log_softmax(1)[:, 0].sum()
-    return (errors[..., Role.NEEDED].sum() + 0.4 * guesses) / 100
+    labels = torch.stack([sample.roles for sample in samples])
+    role_losses = F.binary_cross_entropy_with_logits(role_logits, labels, reduction="none")
+
+    question_of_decision = torch.cat(
+        [torch.full((len(sample.candidates), 1), index) for index, sample in enumerate(samples)]
+    )
+    candidates = torch.cat([sample.candidates for sample in samples])
+    priors = torch.cat([sample.priors for sample in samples])
+    decision_logits = choice_logits[question_of_decision, candidates] + priors
+    draft_loss = role_losses[..., 1:].sum() - decision_logits.log_softmax(1)[:, 0].sum()
+    return (role_losses[..., Role.NEEDED].sum() + _DRAFT_LOSS_WEIGHT * draft_loss) / 100

@@ -35,7 +35,8 @@ def test_two_processes_give_the_analysis_of_one(tmp_path, compress):
     # In smaller pieces than usual, so that the second process gets some of each kind.
     (script := tmp_path / "small.py").write_text(
         "from compress.cli.main import main\n"
-        "from compress.model import batches, lab\n"
+        "from compress.interventions import lab\n"
+        "from compress.model import batches\n"
         "lab._ANSWERS_AT_A_TIME, batches.batches.__defaults__ = 6, (400,)\n"
         "main()\n"
     )
@@ -45,30 +46,30 @@ def test_two_processes_give_the_analysis_of_one(tmp_path, compress):
     assert compress(*arguments, tmp_path / "one")[0] == 0
     one, two = (Analysis.read(tmp_path / name / "analysis.json") for name in ("one", "two"))
     assert one.findings == two.findings
-    for own, other in zip(one.studies["fusion"].rows, two.studies["fusion"].rows, strict=True):
-        assert own.whole.accuracy == other.whole.accuracy
-        assert own.whole.confidence == pytest.approx(other.whole.confidence, abs=2e-4)
+    for row, other in zip(one.studies["fusion"].rows, two.studies["fusion"].rows, strict=True):
+        assert row.whole.accuracy == other.whole.accuracy
+        assert row.whole.confidence == pytest.approx(other.whole.confidence, abs=2e-4)
 
 
-def heal(loss, group, length):
-    """The healing loss on a tiny model. Each round has two batches, which `group` arranges."""
+def distil(loss, group, length):
+    """Distils a tiny model. Each round has two batches, which `group` arranges."""
     weights = Whole(tiny.model("1.0"))
-    lessons = [
+    batches = [
         (teacher_forced_batch([tiny.prompt(20, 5, seed)], [[5, seed + 2, 1]], 0), True)
         for seed in range(8)
     ]
-    schedule = Schedule(Batches(length), "", rate=0.05)
-    train(weights, loss, lambda number: group(lessons[2 * number : 2 * number + 2]), schedule)
+    schedule = Schedule(Batches(length), "", learning_rate=0.05)
+    train(weights, loss, lambda number: group(batches[2 * number : 2 * number + 2]), schedule)
     return weights.leaves
 
 
 def test_two_processes_train_as_one_does_on_both_batches(tmp_path):
-    done = launch("-m", "tests.cli.test_crew", tmp_path / "leaves")
+    done = launch("-m", "tests.cli.test_distributed", tmp_path / "parameters")
     assert done.returncode == 0, done.stderr
-    alone = heal(
-        lambda model, both: sum(LOSS(model, own) for own in both) / 2, lambda two: [two], 4
+    alone = distil(
+        lambda model, both: sum(LOSS(model, batch) for batch in both) / 2, lambda two: [two], 4
     )
-    together, start = torch.load(tmp_path / "leaves"), Whole(tiny.model("1.0")).leaves
+    together, start = torch.load(tmp_path / "parameters"), Whole(tiny.model("1.0")).leaves
     assert 20 * distance(together, alone) < distance(start, alone)
 
 
@@ -78,4 +79,4 @@ def distance(first, second):
 
 if __name__ == "__main__":
     with joined("cpu"):
-        torch.save(heal(LOSS, list, 8), sys.argv[1])
+        torch.save(distil(LOSS, list, 8), sys.argv[1])

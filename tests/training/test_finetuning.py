@@ -30,11 +30,10 @@ from compress.records.manifest import Manifest
 from compress.records.prune_result import PruneResult
 from compress.records.tuning import FinetuneResult, Recipe
 from compress.runtime.engine import Engine
-from compress.training import loop as training
-from compress.training.finetuning import dataset as lessons
-from compress.training.finetuning import run as finetuning
-from compress.training.finetuning import sft as teaching
+from compress.training import loop
+from compress.training.finetuning import budget, dataset, sft
 from compress.training.finetuning.dataset import FinetuneDataset
+from compress.training.finetuning.run import finetune
 from compress.training.trainable import LowRank, Prefix, Whole, trained
 from tests import tiny
 from tests.export.bundles import torch_logits
@@ -51,11 +50,11 @@ def plain(kind, parent):
     return folder
 
 
-def shaken(kind, model, tokens):
+def perturbed(kind, model, tokens):
     torch.manual_seed(0)
     weights = kind(model, tokens)
-    for leaf in weights.leaves:
-        leaf.data += 0.1 * torch.randn(leaf.shape)
+    for parameter in weights.leaves:
+        parameter.data += 0.1 * torch.randn(parameter.shape)
     return trained(weights)
 
 
@@ -80,7 +79,7 @@ def test_what_was_trained_is_what_loads_and_it_can_be_tuned_again(kind, first, t
     for number, method in enumerate((first, LowRank)):
         start, tokens = with_comparison_tokens(load(str(folder)))
         assert tokens == ([] if number else [32100, 32101])
-        tuned, folder = shaken(method, start.model, tokens), tmp_path / str(number)
+        tuned, folder = perturbed(method, start.model, tokens), tmp_path / str(number)
         saving.save(start, tuned, tokens, folder)
         expected = torch_logits(tuned, PROMPT, ANSWER)
         assert not np.allclose(expected, torch_logits(start.model, PROMPT, ANSWER), atol=0.01)
@@ -91,7 +90,7 @@ def test_what_was_trained_is_what_loads_and_it_can_be_tuned_again(kind, first, t
 
 def test_peft_loads_the_adapter_and_its_tokens_are_the_demos(tmp_path):
     start, tokens = with_comparison_tokens(load(str(base := plain("1.0", tmp_path))))
-    saving.save(start, shaken(LowRank, start.model, tokens), tokens, tmp_path / "adapter")
+    saving.save(start, perturbed(LowRank, start.model, tokens), tokens, tmp_path / "adapter")
     ours = load(str(tmp_path / "adapter"))
     model = T5ForConditionalGeneration.from_pretrained(base)
     assert_same_logits(ours, PeftModel.from_pretrained(model, tmp_path / "adapter"))
@@ -107,7 +106,7 @@ def test_sql_as_people_type_it_becomes_what_t5_can_write():
 
 
 def test_an_epoch_has_each_question_once(monkeypatch):
-    monkeypatch.setattr(lessons, "_FEW_QUESTIONS", 0)
+    monkeypatch.setattr(dataset, "_FEW_QUESTIONS", 0)
     pairs = FinetuneDataset(TRAINING, tiny.vocabulary(), "exact").questions(0)[: len(TRAINING)]
     assert sorted(prompt.question for prompt, _ in pairs) == sorted(e.question for e in TRAINING)
 
@@ -123,7 +122,7 @@ def test_few_questions_get_other_values_in_the_same_schema():
 
 
 def test_long_inputs_lose_only_unused_tables(spider_dir, monkeypatch):
-    monkeypatch.setattr(lessons, "_FEW_QUESTIONS", 0)
+    monkeypatch.setattr(dataset, "_FEW_QUESTIONS", 0)
     vocabulary, examples = tiny.vocabulary(), load_split(spider_dir, "train")[::40]
     asked = {example.question: example for example in examples}
     pairs = FinetuneDataset(examples, vocabulary, "none").questions(0)
@@ -147,9 +146,9 @@ def test_an_alignment_is_true_of_a_row_and_its_input_does_not_give_it_away():
 def test_each_method_learns_from_a_plain_model_and_resumes(
     method, data, tmp_path, compress, monkeypatch
 ):
-    monkeypatch.setattr(teaching, "_MIN_INPUTS", 0)
-    monkeypatch.setattr(training, "_CHECKPOINT_SECONDS", 0)
-    out, loss, losses = tmp_path / "out", teaching._loss, []
+    monkeypatch.setattr(sft, "_MIN_INPUTS", 0)
+    monkeypatch.setattr(loop, "_CHECKPOINT_SECONDS", 0)
+    out, loss, losses = tmp_path / "out", sft._loss, []
     arguments = ("finetune", "--model", plain("1.0", tmp_path), "--data", data, "--out", out)
     arguments += ("--method", method, "--input-format", "unifiedskg")
 
@@ -159,7 +158,7 @@ def test_each_method_learns_from_a_plain_model_and_resumes(
             raise KeyboardInterrupt
         return losses[-1]
 
-    monkeypatch.setattr(teaching, "_loss", interrupted)
+    monkeypatch.setattr(sft, "_loss", interrupted)
     assert compress(*arguments)[0] == 130
     status, printed = compress(*arguments)
     steps = FinetuneResult.read(out / "finetune.json").scores[-1][0]
@@ -186,12 +185,12 @@ def files_limited_to(size):
 def test_a_full_disk_is_one_line_and_loses_no_training(
     method, data, tmp_path, compress, monkeypatch
 ):
-    monkeypatch.setattr(teaching, "_MIN_INPUTS", 0)
+    monkeypatch.setattr(sft, "_MIN_INPUTS", 0)
     out, save = tmp_path / "out", saving.save
     arguments = ("finetune", "--model", tiny.saved("1.0", tmp_path), "--data", data, "--out", out)
     arguments += ("--method", method, "--minutes", 0.25)
-    monkeypatch.setattr(finetuning, "_EXIT_SECONDS", 12)
-    monkeypatch.setattr(finetuning, "_MIN_TRAINING_SECONDS", -60)
+    monkeypatch.setattr(budget, "_EXIT_SECONDS", 12)
+    monkeypatch.setattr(budget, "_MIN_TRAINING_SECONDS", -60)
 
     def save_without_room(*given):
         with files_limited_to(1_000_000):
@@ -204,7 +203,7 @@ def test_a_full_disk_is_one_line_and_loses_no_training(
         f"Error: Cannot write to {out}: File too large. Make room, and run the same command to "
         "resume."
     )
-    monkeypatch.setattr(teaching, "_loss", lambda *_: pytest.fail("It trained again."))
+    monkeypatch.setattr(sft, "_loss", lambda *_: pytest.fail("It trained again."))
     assert compress(*arguments)[0] == 0
 
 
@@ -213,7 +212,7 @@ def test_saved_files_have_the_mode_of_the_umask(method, tmp_path):
     start, folder = load(str(tiny.saved("1.0", tmp_path))), tmp_path / "out"
     umask = os.umask(0o027)
     try:
-        saving.save(start, shaken(method, start.model, []), [], folder)
+        saving.save(start, perturbed(method, start.model, []), [], folder)
     finally:
         os.umask(umask)
     assert {stat.S_IMODE(file.stat().st_mode) for file in folder.iterdir()} == {0o640}
@@ -226,10 +225,10 @@ def test_minutes_bound_everything_however_many_questions_there_are(data, tmp_pat
         csv.writer(file).writerows([("question", "sql", "split"), *rows])
     start, out = load(str(tiny.saved("1.0", tmp_path))), tmp_path / "out"
     with pytest.raises(CompressError, match=r"0.05 leaves no time to train.* Give 1 or more"):
-        finetuning.finetune(start, data, out, Recipe(minutes=0.05))
+        finetune(start, data, out, Recipe(minutes=0.05))
 
     started = time.monotonic()
-    tuning = finetuning.finetune(start, data, out, Recipe(minutes=0.25, align=True))
+    tuning = finetune(start, data, out, Recipe(minutes=0.25, align=True))
     assert 10 < time.monotonic() - started < 17
     assert 4 <= tuning.before.questions == tuning.after.questions < 200
     assert tuning.scores[-1][0] > 1
@@ -256,11 +255,11 @@ def test_from_a_users_questions_to_a_bundle_of_a_model_that_names_its_database(
 ):
     """Tuning also teaches it the `db_id |` of PICARD's checkpoints."""
     naming = Vocabulary(demo.vocabulary.definition, names_database=True)
-    monkeypatch.setattr(teaching, "_MIN_INPUTS", 200)
-    monkeypatch.setattr(teaching, "_TOKENS", 1200)
+    monkeypatch.setattr(sft, "_MIN_INPUTS", 200)
+    monkeypatch.setattr(sft, "_BATCH_TOKENS", 1200)
     model, run = tmp_path / "model", tmp_path / "run"
     recipe = Recipe()
-    tuning = finetuning.finetune(replace(demo, vocabulary=naming), data, model, recipe)
+    tuning = finetune(replace(demo, vocabulary=naming), data, model, recipe)
     assert (tuning.before.execution, tuning.after.execution >= 50) == (0, True)
 
     bare = shutil.copytree(model, tmp_path / "bare", ignore=shutil.ignore_patterns("finetune.json"))
@@ -271,8 +270,8 @@ def test_from_a_users_questions_to_a_bundle_of_a_model_that_names_its_database(
         status, _ = compress(
             "analyze", "--model", model, "--data", data, "--out", run, "--studies", "fusion"
         )
-    clean = Analysis.read(run / "analysis.json").studies["fusion"].rows[0]
-    assert (status, clean.whole.confidence["syntax"] > 0.8) == (0, True)
+    baseline = Analysis.read(run / "analysis.json").studies["fusion"].rows[0]
+    assert (status, baseline.whole.confidence["syntax"] > 0.8) == (0, True)
     (tmp_path / "plan.json").write_text(json.dumps({"cuts": []}))
     assert (
         compress("prune", run, "--plan", tmp_path / "plan.json", "--constrained", "--budget", 50)[0]
