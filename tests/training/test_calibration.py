@@ -18,8 +18,8 @@ def questions(count, seed):
 def test_calibration_holds_on_other_questions():
     weights, (features, right) = calibrate(*questions(600, seed=0)), questions(2000, seed=1)
     before, after = (
-        assess([confidence(row, own) for row in features], right)
-        for own in (DEFAULT_WEIGHTS, weights)
+        assess([confidence(row, candidate) for row in features], right)
+        for candidate in (DEFAULT_WEIGHTS, weights)
     )
     assert after.error < 0.1 < before.error
     assert after.auroc > 0.8

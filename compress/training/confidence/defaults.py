@@ -29,12 +29,15 @@ _TOPIC_FEATURES = (
     "most named table",
     "absent string",
 )
-_TOPIC_PULL, _PULL = 1.0, 15.0
+_TOPIC_L2_PENALTY, _L2_PENALTY = 1.0, 15.0
 
 
 def fit(engine: Engine, examples: list[Example]) -> ConfidenceWeights:
-    scorer, rng = Scorer(), random.Random(SEED)
-    requests: list[Request] = [(e.question, e.database, e.schema) for e in examples]
+    """Fits both logistic models: whether a question is on topic, and whether an answer is right."""
+    scorer = Scorer()
+    requests: list[Request] = [
+        (example.question, example.database, example.schema) for example in examples
+    ]
     rows, right = list[Features](), list[bool]()
     outcomes = engine.answer_many(requests, default_threads())
     for example, outcome in zip(examples, outcomes, strict=True):
@@ -43,27 +46,33 @@ def fit(engine: Engine, examples: list[Example]) -> ConfidenceWeights:
             rows.append(outcome.features)
             right.append(verdict)
 
-    off_topic = [
-        (question, *request[1:])
-        for question in _OFF_TOPIC.read_text(encoding="utf-8").splitlines()
-        for request in rng.sample(requests, _DATABASES_PER_OFF_TOPIC_QUESTION)
-    ]
-    strays = [o.features for o in engine.answer_many(off_topic, default_threads()) if o.features]
-    labels = [True] * len(rows) + [False] * len(strays)
-    zeros = dict.fromkeys((*_TOPIC_FEATURES, BIAS), 0.0)
-    on_topic = fit_logistic(rows + strays, labels, zeros, _TOPIC_PULL)
+    off_topic_rows = _off_topic_features(engine, examples)
+    labels = [True] * len(rows) + [False] * len(off_topic_rows)
+    zero_prior = dict.fromkeys((*_TOPIC_FEATURES, BIAS), 0.0)
+    on_topic = fit_logistic(rows + off_topic_rows, labels, zero_prior, _TOPIC_L2_PENALTY)
     ceilings = [probability(row, on_topic) for row in rows]
-    zeros = dict.fromkeys((*rows[0], BIAS), 0.0)
+    zero_prior = dict.fromkeys((*rows[0], BIAS), 0.0)
     return ConfidenceWeights(
-        on_topic=on_topic, right=fit_logistic(rows, right, zeros, _PULL, ceilings)
+        on_topic=on_topic, right=fit_logistic(rows, right, zero_prior, _L2_PENALTY, ceilings)
     )
+
+
+def _off_topic_features(engine: Engine, examples: list[Example]) -> list[Features]:
+    """Asks each off-topic question of a few of the examples' databases."""
+    rng = random.Random(SEED)
+    requests: list[Request] = []
+    for question in _OFF_TOPIC.read_text(encoding="utf-8").splitlines():
+        for example in rng.sample(examples, _DATABASES_PER_OFF_TOPIC_QUESTION):
+            requests.append((question, example.database, example.schema))
+    outcomes = engine.answer_many(requests, default_threads())
+    return [outcome.features for outcome in outcomes if outcome.features]
 
 
 def main(bundle: str, *folders: str) -> None:
     examples = []
     for folder in folders:
         dev = load_split(Path(folder))
-        examples += [e for e, held in zip(dev, held_out(dev), strict=True) if not held]
+        examples += [example for example, held in zip(dev, held_out(dev), strict=True) if not held]
     # Every repair is kept, so that the weights learn which to refuse.
     engine = Engine(Path(bundle), 1, EngineOptions(constrained=True, min_repair_confidence=0))
     DEFAULT_WEIGHTS_FILE.write_text(fit(engine, examples).model_dump_json(indent=1) + "\n")
