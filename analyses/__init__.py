@@ -31,7 +31,10 @@ def open_lab(
     input_format: InputFormat | None = None,
     values: Matching = "exact",
 ) -> Lab:
-    """Finished pieces are kept in the folder `work`, or else until the lab is gone."""
+    """Loads a model and the questions that it is studied on.
+
+    Finished measurements are kept in the folder `work`, or else until the lab is gone.
+    """
     folder = Path(work or tempfile.mkdtemp())
     lab = Lab(load(str(model), input_format), Path(data), folder, limit, values)
     if work is None:
@@ -40,12 +43,14 @@ def open_lab(
 
 
 def check_name(name: str) -> str:
+    """Returns the name if it is a study's, and raises otherwise."""
     if name not in STUDIES:
         raise CompressError(f"There is no study {name!r}. Choose from {', '.join(STUDIES)}.")
     return name
 
 
 def run_study(lab: Lab, name: str, brief: bool = False) -> Study:
+    """Runs a study, whole or in its brief form, unless the lab's journal holds its result."""
     module = import_module(f"analyses.{check_name(name).replace('-', '_')}")
     compute = partial(module.brief if brief else module.study, lab)
     key = ("study", name, brief, lab.limit, lab.checkpoint.pretrained, lab.training_fingerprint)
@@ -53,12 +58,15 @@ def run_study(lab: Lab, name: str, brief: bool = False) -> Study:
 
 
 def confidence(lab: Lab, *cuts: Cut) -> dict[TokenType, float]:
-    """What is left under the cuts, by token type."""
+    """The mean probability of the gold terms under the cuts, by token type.
+
+    Only the terms that the clean model gets right are counted.
+    """
     if any(cut.needs_node for cut in cuts):
-        found = lab.node_chances([cuts], "The cut", usual=100)
+        term_probs = lab.node_chances([cuts], "The cut", usual=100)
     else:
-        found = lab.chances([cuts], "The cut", shortest=1)
-    means = {kind: found.mean(cuts, found.counted(kind)) for kind in get_args(TokenType)}
+        term_probs = lab.chances([cuts], "The cut", shortest=1)
+    means = {kind: term_probs.confidence(cuts, kind) for kind in get_args(TokenType)}
     return {kind: mean for kind, mean in means.items() if mean is not None}
 
 

@@ -1,11 +1,13 @@
-"""What goes wrong under each cut of the decoder's attention (Tables 9 and 21 to 24)."""
+"""Error analysis under each corruption of the decoder's attention (Tables 9 and 21 to 24)."""
 
 from collections import Counter
+from typing import NamedTuple
 
 import numpy as np
 
 from analyses import exhibits
 from analyses.end_to_end import DECODER_QUESTIONS
+from analyses.samples import subsample
 from compress.interventions.attention_maps import cross_weights
 from compress.interventions.lab import Lab
 from compress.progress import track
@@ -15,8 +17,7 @@ from compress.records.scores import ERROR_CLASSES, ErrorClass
 from compress.scoring.errors import classify
 from compress.scoring.intervals import estimate
 
-_EXHIBITS = 3
-"""For each cut, each of another class."""
+_EXHIBITS_PER_CUT = 3
 _FAMILIES = {
     "S": "semantics",
     "N": "nodes",
@@ -25,119 +26,158 @@ _FAMILIES = {
     "B": "clauses",
     "C": "other",
 }
-_NODES: tuple[ErrorClass, ...] = ("N0", "N1", "N2", "C1")
-_SEMANTICS: tuple[ErrorClass, ...] = ("S0", "S1", "S2")
-_LOW: tuple[ErrorClass, ...] = ("A0", "A1", "A2")
-_HIGH: tuple[ErrorClass, ...] = (*_NODES, *_SEMANTICS, "C0", "C2")
+"""By the letter that an error class begins with."""
+_NODE_ERRORS: frozenset[ErrorClass] = frozenset(["N0", "N1", "N2", "C1"])
+_SEMANTIC_ERRORS: frozenset[ErrorClass] = frozenset(["S0", "S1", "S2"])
+_LOW_LEVEL_ERRORS: frozenset[ErrorClass] = frozenset(["A0", "A1", "A2"])
+_HIGH_LEVEL_ERRORS: frozenset[ErrorClass] = frozenset(
+    [*_NODE_ERRORS, *_SEMANTIC_ERRORS, "C0", "C2"]
+)
 
-Found = dict[int, tuple[str, list[ErrorClass]]]
-"""By question: the corrupted answer and its classes, which are none where it is the clean one."""
+
+class _CorruptedAnswer(NamedTuple):
+    sql: str
+    errors: list[ErrorClass]
+    """Empty where the answer is the clean model's."""
+
+
+_Answers = dict[int, _CorruptedAnswer]
+"""Under one cut, for each question that the clean model answers correctly."""
 
 
 def study(lab: Lab) -> Study:
-    shape = lab.model.shape
-    cross = {
-        path: (condition(shape, path, "all"), lab.sample()) for path in ("cross →T", "cross →S")
-    }
-    own = {
-        f"decoder, {scope}": (condition(shape, "decoder all", scope), lab.part(DECODER_QUESTIONS))
-        for scope in ("low", "middle", "high")
-    }
-    found = {name: _classify(lab, *given) for name, given in track((cross | own).items(), "Errors")}
-    counts = {
-        name: Counter(c for _, classes in each.values() for c in classes)
-        for name, each in found.items()
-    }
-    note = (
-        "Among the questions that the clean model answers rightly: "
-        + ", ".join(f"{len(each)} for {name}" for name, each in found.items())
-        + ". Classes are assigned by rule, and an answer can have several."
-    )
-    families = {
-        name: {
-            label: sum(count for code, count in own.items() if code[0] == letter)
-            / max(own.total(), 1)
-            for letter, label in _FAMILIES.items()
-        }
-        for name, own in counts.items()
-    }
-    detail = {
-        f"{code}: {meaning}": {name: own[code] for name, own in counts.items()}
-        for code, meaning in ERROR_CLASSES.items()
+    """Classifies the errors that each cut causes, and compares the cuts by them."""
+    by_cut = {
+        name: _corrupted_answers(lab, corruption, questions)
+        for name, (corruption, questions) in track(_experiments(lab).items(), "Errors")
     }
 
-    def lead(
-        first: str, more: tuple[ErrorClass, ...], second: str, fewer: tuple[ErrorClass, ...]
-    ) -> Estimate | None:
-        """Errors of some classes per answer under one cut, minus others under another."""
-        values = [
-            len({*found[first][i][1]} & {*more}) - len({*found[second][i][1]} & {*fewer})
-            for i in found[first]
-        ]
-        return estimate(values, [lab.examples[i].group for i in found[first]])
+    def per_answer(name: str, classes: frozenset[ErrorClass]) -> dict[int, int]:
+        """How many of the classes each answer under that cut has."""
+        answers = by_cut[name]
+        return {index: len(classes & set(answer.errors)) for index, answer in answers.items()}
 
+    def difference(first: dict[int, int], second: dict[int, int]) -> Estimate | None:
+        differences = [first[index] - second[index] for index in first]
+        return estimate(differences, [lab.examples[index].group for index in first])
+
+    shown = []
+    for name, answers in by_cut.items():
+        shown += _exhibits(lab, name, answers)
     return Study(
-        grids=[
-            Grid.of("Kinds of error, as shares (Figures 3 and 4)", note, families, "high"),
-            Grid.of("Error classes (Tables 21 to 24)", note, detail),
-        ],
+        grids=_error_grids(by_cut),
         estimates={
-            "text, semantics over nodes": lead("cross →T", _SEMANTICS, "cross →T", _NODES),
-            "structure, nodes over semantics": lead("cross →S", _NODES, "cross →S", _SEMANTICS),
-            "low syntax, low over high": lead("decoder, low", _LOW, "decoder, high", _LOW),
-            "meaning, high over low": lead("decoder, high", _HIGH, "decoder, low", _HIGH),
+            "text, semantics over nodes": difference(
+                per_answer("cross →T", _SEMANTIC_ERRORS), per_answer("cross →T", _NODE_ERRORS)
+            ),
+            "structure, nodes over semantics": difference(
+                per_answer("cross →S", _NODE_ERRORS), per_answer("cross →S", _SEMANTIC_ERRORS)
+            ),
+            "low syntax, low over high": difference(
+                per_answer("decoder, low", _LOW_LEVEL_ERRORS),
+                per_answer("decoder, high", _LOW_LEVEL_ERRORS),
+            ),
+            "meaning, high over low": difference(
+                per_answer("decoder, high", _HIGH_LEVEL_ERRORS),
+                per_answer("decoder, low", _HIGH_LEVEL_ERRORS),
+            ),
         },
-        exhibits=[own for name, each in found.items() for own in _exhibits(lab, name, each)],
+        exhibits=shown,
     )
 
 
-def _classify(lab: Lab, cut: Condition, questions: list[int]) -> Found:
-    clean, corrupted = (
-        lab.score(questions, lab.answers(cuts, questions)) for cuts in ((), cut.cuts)
-    )
-    return {
-        index: (
-            after.sql,
-            classify(lab.examples[index], after.sql, bool(after.execution))
-            * (after.sql != before.sql),
-        )
-        for index, before, after in zip(questions, clean, corrupted, strict=True)
-        if before.execution
-    }
+def _experiments(lab: Lab) -> dict[str, tuple[Condition, list[int]]]:
+    """Each cut by its name in the report, with the questions that are asked under it."""
+    shape = lab.model.shape
+    experiments = {}
+    for path in ("cross →T", "cross →S"):
+        experiments[path] = condition(shape, path, "all"), lab.sample()
+    for scope in ("low", "middle", "high"):
+        corruption = condition(shape, "decoder all", scope)
+        experiments[f"decoder, {scope}"] = corruption, subsample(lab, DECODER_QUESTIONS)
+    return experiments
 
 
-def _exhibits(lab: Lab, name: str, found: Found) -> list[Exhibit]:
-    """The shortest question for each of the commonest classes."""
-    by_length = sorted(found, key=lambda index: len(lab.prompts[index].ids))
-    common = Counter(code for _, classes in found.values() for code in classes).most_common(
-        _EXHIBITS
+def _corrupted_answers(lab: Lab, corruption: Condition, questions: list[int]) -> _Answers:
+    clean = lab.score(questions, lab.answers((), questions))
+    corrupted = lab.score(questions, lab.answers(corruption.cuts, questions))
+    answers = {}
+    for index, before, after in zip(questions, clean, corrupted, strict=True):
+        if not before.execution:
+            continue
+        errors = []
+        if after.sql != before.sql:
+            errors = classify(lab.examples[index], after.sql, bool(after.execution))
+        answers[index] = _CorruptedAnswer(after.sql, errors)
+    return answers
+
+
+def _count_errors(answers: _Answers) -> Counter[ErrorClass]:
+    return Counter(error for answer in answers.values() for error in answer.errors)
+
+
+def _error_grids(by_cut: dict[str, _Answers]) -> list[Grid]:
+    """Each cut's errors as shares by family, and as counts by class."""
+    counts = {name: _count_errors(answers) for name, answers in by_cut.items()}
+    by_family = {name: _family_shares(errors) for name, errors in counts.items()}
+    by_class = {}
+    for error, meaning in ERROR_CLASSES.items():
+        by_class[f"{error}: {meaning}"] = {name: errors[error] for name, errors in counts.items()}
+    sizes = ", ".join(f"{len(answers)} for {name}" for name, answers in by_cut.items())
+    note = (
+        f"Among the questions that the clean model answers rightly: {sizes}. Classes are assigned "
+        "by rule, and an answer can have several."
     )
-    shown = dict.fromkeys(next(i for i in by_length if code in found[i][1]) for code, _ in common)
     return [
-        Exhibit(
-            title=f"{name}: {', '.join(found[index][1])} (Table 9)",
-            question=lab.examples[index].question,
-            queries={"clean": (clean := lab.answers((), [index])[0]), "corrupted": found[index][0]},
-            errors=found[index][1],
-            maps=[_map(lab, index, clean)],
-        )
-        for index in shown
+        Grid.of("Kinds of error, as shares (Figures 3 and 4)", note, by_family, "high"),
+        Grid.of("Error classes (Tables 21 to 24)", note, by_class),
     ]
 
 
-def _map(lab: Lab, question: int, sql: str) -> Grid:
-    prompt, answer = lab.prompts[question], lab.written(question, sql)[:-1]
-    (inputs, columns), (outputs, rows) = (
-        exhibits.words(ids, lab.vocabulary) for ids in (prompt.ids, answer)
+def _family_shares(errors: Counter[ErrorClass]) -> dict[str, float]:
+    shares = {}
+    for letter, family in _FAMILIES.items():
+        in_family = sum(count for error, count in errors.items() if error.startswith(letter))
+        shares[family] = in_family / max(errors.total(), 1)
+    return shares
+
+
+def _exhibits(lab: Lab, name: str, answers: _Answers) -> list[Exhibit]:
+    """Shows the shortest question for each of the commonest error classes."""
+    by_length = sorted(answers, key=lambda index: len(lab.prompts[index].ids))
+    questions = []
+    for error, _ in _count_errors(answers).most_common(_EXHIBITS_PER_CUT):
+        shortest = next(index for index in by_length if error in answers[index].errors)
+        if shortest not in questions:
+            questions.append(shortest)
+    return [_exhibit(lab, name, index, answers[index]) for index in questions]
+
+
+def _exhibit(lab: Lab, name: str, question: int, corrupted: _CorruptedAnswer) -> Exhibit:
+    (clean_sql,) = lab.answers((), [question])
+    return Exhibit(
+        title=f"{name}: {', '.join(corrupted.errors)} (Table 9)",
+        question=lab.examples[question].question,
+        queries={"clean": clean_sql, "corrupted": corrupted.sql},
+        errors=corrupted.errors,
+        maps=[_cross_attention_map(lab, question, clean_sql)],
     )
-    weights = np.add.reduceat(cross_weights(lab.model, prompt, answer).cpu().numpy(), columns, 1)
+
+
+def _cross_attention_map(lab: Lab, question: int, sql: str) -> Grid:
+    prompt = lab.prompts[question]
+    answer = lab.written(question, sql)[:-1]  # Without `</s>`.
+    input_words, input_starts = exhibits.words(prompt.ids, lab.vocabulary)
+    answer_words, answer_starts = exhibits.words(answer, lab.vocabulary)
+    by_token = cross_weights(lab.model, prompt, answer).cpu().numpy()
+    by_input_word = np.add.reduceat(by_token, input_starts, 1)
     return Grid(
         title="The clean model's cross-attention",
         note=(
             "From each word of its answer to each word of its input: the mean over layers and "
             "heads, at the word's first token."
         ),
-        columns=inputs,
-        rows=exhibits.cells(outputs, weights[rows]),
+        columns=input_words,
+        rows=exhibits.heat_map_rows(answer_words, by_input_word[answer_starts]),
         shade="high",
     )

@@ -1,22 +1,30 @@
-"""Joint corruption of the two places where question and schema are fused (Table 5)."""
+"""Duplicative robustness: joint corruption of the two places of modality fusion (Table 5).
+
+The text reaches the structure in the encoder's S→T, and the answer in cross-attention to T.
+"""
 
 from compress.interventions import measures
-from compress.interventions.lab import SHORTEST, Lab
+from compress.interventions.lab import SHORTEST_SHARE, Lab
 from compress.records.analysis import Study
-from compress.records.paths import CLEAN, FUSION, SCHEMES, condition
+from compress.records.paths import CLEAN, FUSION, condition
 
 
 def study(lab: Lab) -> Study:
-    cuts = [condition(lab.model.shape, path, "all", way) for way in SCHEMES for path in FUSION]
-    by_logits = [cut for cut in cuts if cut.scheme == "logits"]
-    rows = measures.confidence(lab, [CLEAN, *cuts], "Fusion, by token type", SHORTEST)
+    """Cuts each place alone, and both together."""
+    shape = lab.model.shape
+    by_weights = [condition(shape, path, "all", "weights") for path in FUSION]
+    by_logits = [condition(shape, path, "all", "logits") for path in FUSION]
+    conditions = [CLEAN, *by_weights, *by_logits]
+    rows = measures.confidence(lab, conditions, "Fusion, by token type", SHORTEST_SHARE)
     rows += measures.end_to_end(lab, [CLEAN, *by_logits], "Fusion, end to end")
-    found = lab.chances([], "", SHORTEST)
-    encoder, decoder, joint = (cut.cuts for cut in cuts if cut.scheme == "weights")
+    term_probs = lab.chances([], "", SHORTEST_SHARE)  # All that the rows were computed from.
+    encoder, decoder, joint = (corruption.cuts for corruption in by_weights)
+    # What the joint cut costs beyond the sum of what the two cost alone.
+    interaction = term_probs.contrast("column", {encoder: 1, decoder: 1, joint: -1, CLEAN.cuts: -1})
     estimates = {
-        "without the encoder's": found.contrast("column", {encoder: 1}),
-        "without the decoder's": found.contrast("column", {decoder: 1}),
-        "joint cost": found.contrast("column", {encoder: 1, decoder: 1, joint: -1, (): -1}),
+        "without the encoder's": term_probs.contrast("column", {encoder: 1}),
+        "without the decoder's": term_probs.contrast("column", {decoder: 1}),
+        "joint cost": interaction,
     }
     return Study(rows=rows, estimates=estimates)
 

@@ -1,4 +1,4 @@
-"""Whether a column's attention tells that the query needs it (Table 7)."""
+"""Schema linking: whether a column's attention tells that the query needs it (Table 7)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
+from analyses.samples import enough_to_train_probe, probe_test_questions, probe_training_set
 from compress.data.example import Example
 from compress.data.relations import text_match
 from compress.data.serialise import Node, Prompt
@@ -21,153 +22,193 @@ from compress.scoring.intervals import estimate
 
 _TRAINING_QUESTIONS = 400
 _DROPPING_QUESTIONS = 100
-_DISCREPANCY = 2.0
+_MIN_DISCREPANCY = 2.0
 _MIN_FEATURES = 16
 _MAX_ITERATIONS = 1000
-_KEPT_ABOVE = (0.02, 0.1)
+_DROP_THRESHOLDS = (0.02, 0.1)
+_COMMA_TOKENS = 2
+"""The separator before a column, which is hidden with it."""
 
 
 @dataclass(frozen=True)
-class Columns:
-    owners: np.ndarray
-    """Each column's question, as its place among those given."""
+class LabelledColumns:
+    """The columns of some questions' inputs. Every field has one entry for each column."""
+
+    questions: np.ndarray
+    """The index of the column's question, among those given."""
     nodes: list[Node]
     attention: np.ndarray
+    """[column, layer, head, section]"""
     relevant: np.ndarray
+    """Whether the gold query names it."""
 
 
-def columns(lab: Lab, examples: Sequence[Example], prompts: Sequence[Prompt]) -> Columns:
-    found = column_attention(lab.model, prompts, lab.vocabulary)
-    owners = np.array([place for place, own in enumerate(found) for _ in own.nodes])
-    nodes = [node for own in found for node in own.nodes]
-    relevant = _named(lab, examples, [example.query for example in examples], owners, nodes)
-    return Columns(owners, nodes, np.concatenate([own.attention for own in found]), relevant)
+def labelled_columns(
+    lab: Lab, examples: Sequence[Example], prompts: Sequence[Prompt]
+) -> LabelledColumns:
+    """Measures where each column attends, and labels it by the gold query."""
+    by_question = column_attention(lab.model, prompts, lab.vocabulary)
+    questions, nodes = [], []
+    for index, columns in enumerate(by_question):
+        questions += [index] * len(columns.nodes)
+        nodes += columns.nodes
+    attention = np.concatenate([columns.attention for columns in by_question])
+    gold = [example.query for example in examples]
+    relevant = _named_in(lab, examples, gold, np.array(questions), nodes)
+    return LabelledColumns(np.array(questions), nodes, attention, relevant)
 
 
 def study(lab: Lab) -> Study:
-    taught = columns(lab, *lab.training_sample(_TRAINING_QUESTIONS))
-    if taught.relevant.all() or not taught.relevant.any():
+    """Compares a probe on attention weights with the model's answers, and with text match."""
+    train = labelled_columns(lab, *probe_training_set(lab, _TRAINING_QUESTIONS))
+    if train.relevant.all() or not train.relevant.any():
         return Study()
-    questions = lab.unseen_sample()
+    questions = probe_test_questions(lab)
     examples = [lab.examples[index] for index in questions]
-    asked = columns(lab, examples, [lab.prompts[index] for index in questions])
-    chances, converged = _probe(taught, asked, lab.model.shape.encoder_layers)
-    converged &= lab.can_teach(_TRAINING_QUESTIONS)
-    owned = zip(asked.nodes, asked.owners, strict=True)
-    guesses = {
-        "attention and logistic regression": chances > 0.5,
-        "full model": _named(lab, examples, lab.answers((), questions), asked.owners, asked.nodes),
-        "exact text match": np.array(
-            [
-                text_match(node.column or "", examples[owner].question) == "exact"
-                for node, owner in owned
-            ]
-        ),
+    test = labelled_columns(lab, examples, [lab.prompts[index] for index in questions])
+    probs, converged = _probe(train, test, lab.model.shape.encoder_layers)
+    converged = converged and enough_to_train_probe(lab, _TRAINING_QUESTIONS)
+
+    in_answers = _named_in(lab, examples, lab.answers((), questions), test.questions, test.nodes)
+    by_probe = _confusion(probs > 0.5, test.relevant)
+    by_model = _confusion(in_answers, test.relevant)
+    by_text_match = _confusion(_exact_text_matches(examples, test), test.relevant)
+    scores = {
+        "attention and logistic regression": _scores(by_probe),
+        "full model": _scores(by_model),
+        "exact text match": _scores(by_text_match),
     }
-    counts = {name: _counts(own, asked.relevant) for name, own in guesses.items()}
-    probe, model, text = counts.values()
-    groups = [examples[owner].group for owner in asked.owners]
-
-    def lead(other: np.ndarray) -> Estimate | None:
-        both = np.column_stack([probe, other])
-        return estimate(both, groups, lambda sums: _f1(sums[:, :3]) - _f1(sums[:, 3:]))
-
+    estimates = {}
+    if converged:
+        groups = [examples[index].group for index in test.questions]
+        estimates = {
+            "over text match": _f1_difference(by_probe, by_text_match, groups),
+            "over the model": _f1_difference(by_probe, by_model, groups),
+        }
+    caveat = "" if converged else ", and did not converge"
     note = (
-        f"{len(asked.nodes):,} columns in {lab.describe(questions)}. The probe was fitted to "
-        f"{len(taught.nodes):,} columns of training "
-        f"questions{'' if converged else ', and did not converge'}."
+        f"{len(test.nodes):,} columns in {lab.describe(questions)}. The probe was fitted to "
+        f"{len(train.nodes):,} columns of training questions{caveat}."
     )
-    scores = {name: _scores(own.sum(0), len(own)) for name, own in counts.items()}
-    return Study(
-        grids=[Grid.of("Column relevance (Table 7)", note, scores), _dropping(lab, taught)],
-        estimates={"over text match": lead(text), "over the model": lead(model)}
-        if converged
-        else {},
-    )
+    grids = [Grid.of("Column relevance (Table 7)", note, scores), _dropping_grid(lab, train)]
+    return Study(grids=grids, estimates=estimates)
 
 
-def _probe(taught: Columns, asked: Columns, layers: int) -> tuple[np.ndarray, bool]:
-    """It reads the first `layers`, where relevant and other columns differ as Table 13 marks."""
-    known, new = (own.attention[:, :layers].reshape(len(own.nodes), -1) for own in (taught, asked))
-    x, y = (known[chosen].mean(0) + 0.01 for chosen in (taught.relevant, ~taught.relevant))
-    discrepancy = abs(x / y - y / x + x - y)
-    chosen = discrepancy >= min(_DISCREPANCY, np.sort(discrepancy)[-_MIN_FEATURES:][0])
-    probe = LogisticRegression(C=1.0, max_iter=_MAX_ITERATIONS).fit(
-        known[:, chosen], taught.relevant
-    )
-    return probe.predict_proba(new[:, chosen])[:, 1], probe.n_iter_[0] < _MAX_ITERATIONS
+def _probe(train: LabelledColumns, test: LabelledColumns, layers: int) -> tuple[np.ndarray, bool]:
+    """Fits a logistic regression to the attention weights of the first `layers`.
+
+    Returns each test column's probability of being relevant, and whether the fit converged. The
+    features are those where relevant and other columns differ, by the discrepancy of Table 13.
+    """
+    train_features = train.attention[:, :layers].reshape(len(train.nodes), -1)
+    test_features = test.attention[:, :layers].reshape(len(test.nodes), -1)
+    relevant = train_features[train.relevant].mean(0) + 0.01
+    other = train_features[~train.relevant].mean(0) + 0.01
+    discrepancy = abs(relevant / other - other / relevant + relevant - other)
+    largest = np.sort(discrepancy)[-_MIN_FEATURES:]
+    selected = discrepancy >= min(_MIN_DISCREPANCY, largest[0])
+    probe = LogisticRegression(C=1.0, max_iter=_MAX_ITERATIONS)
+    probe.fit(train_features[:, selected], train.relevant)
+    probs = probe.predict_proba(test_features[:, selected])[:, 1]
+    return probs, probe.n_iter_[0] < _MAX_ITERATIONS
 
 
-def _dropping(lab: Lab, taught: Columns) -> Grid:
-    """The columns that the probe finds unlikely, hidden from the high layers and the decoder."""
-    shape, questions = lab.model.shape, lab.sample(lab.choosing, lab.size(_DROPPING_QUESTIONS))
-    prompts, high = (
-        [lab.prompts[index] for index in questions],
-        shape.ranges("encoder.self")["high"],
-    )
-    asked = columns(lab, [lab.examples[index] for index in questions], prompts)
-    chances, rows = _probe(taught, asked, max(high[0], 1))[0], {}
+def _dropping_grid(lab: Lab, train: LabelledColumns) -> Grid:
+    """What it costs to hide unlikely columns from the high layers and from the decoder."""
+    shape = lab.model.shape
+    high_layers = shape.ranges("encoder.self")["high"]
+    questions = lab.sample(lab.choosing, lab.size(_DROPPING_QUESTIONS))
+    prompts = [lab.prompts[index] for index in questions]
+    columns = labelled_columns(lab, [lab.examples[index] for index in questions], prompts)
+    probs, _ = _probe(train, columns, layers=max(high_layers[0], 1))
+    # The tokens to hide are marked as the self-node, a section that a cut can name.
     cuts = [
-        Cut(module="encoder.self", layers=high, keys="node"),
+        Cut(module="encoder.self", layers=high_layers, keys="node"),
         Cut(module="decoder.cross", layers=range(shape.decoder_layers), keys="node"),
     ]
     clean = lab.score(questions, lab.answers((), questions))
-    for least in _KEPT_ABOVE:
-        hidden: list[list[int]] = [[] for _ in prompts]
-        for node, owner, chance in zip(asked.nodes, asked.owners, chances, strict=True):
-            # The comma before a column goes with it.
-            hidden[owner] += range(node.span.start - 2, node.span.stop) if chance < least else ()
-        marked = [replace(p, node=tuple(own)) for p, own in zip(prompts, hidden, strict=True)]
+    total_tokens = sum(len(prompt.ids) for prompt in prompts)
+    rows = {}
+    for threshold in _DROP_THRESHOLDS:
+        marked = _mark_as_self_node(prompts, columns, probs < threshold)
         answers = [
-            unaided_sql(ids, marked[n].schema, lab.vocabulary)
-            for n, ids in sorted(generate(mask(lab.model, cuts), marked))
+            unaided_sql(ids, marked[index].schema, lab.vocabulary)
+            for index, ids in sorted(generate(mask(lab.model, cuts), marked))
         ]
         change = lab.change(questions, clean, lab.score(questions, answers))
-        rows[f"under {least:g}"] = {
-            "share of tokens kept": 1 - sum(map(len, hidden)) / sum(len(p.ids) for p in prompts),
+        hidden_tokens = sum(len(prompt.node) for prompt in marked)
+        rows[f"under {threshold:g}"] = {
+            "share of tokens kept": 1 - hidden_tokens / total_tokens,
             "change in execution": change.points,
             "from": change.low,
             "to": change.high,
         }
     note = (
         "A probe on the low layers hides the columns that it finds unlikely from the high layers "
-        "and "
-        f"from cross-attention. In points, with the 95% interval, on {lab.describe(questions)} of "
-        "the choosing half."
+        "and from cross-attention. In points, with the 95% interval, on "
+        f"{lab.describe(questions)} of the choosing half."
     )
     return Grid.of("Dropping columns by the probe", note, rows)
 
 
-def _named(
+def _mark_as_self_node(
+    prompts: Sequence[Prompt], columns: LabelledColumns, selected: np.ndarray
+) -> list[Prompt]:
+    """The prompts, with the tokens of all their selected columns as the self-node."""
+    positions: list[list[int]] = [[] for _ in prompts]
+    for node, index, is_selected in zip(columns.nodes, columns.questions, selected, strict=True):
+        if is_selected:
+            positions[index] += range(node.span.start - _COMMA_TOKENS, node.span.stop)
+    return [replace(prompt, node=tuple(positions[index])) for index, prompt in enumerate(prompts)]
+
+
+def _named_in(
     lab: Lab,
     examples: Sequence[Example],
     queries: Sequence[str],
-    owners: np.ndarray,
+    questions: np.ndarray,
     nodes: list[Node],
 ) -> np.ndarray:
-    names = [
-        {t.text for t in target(query, e.schema, lab.vocabulary).terms if t.kind == "column"}
-        for e, query in zip(examples, queries, strict=True)
+    """For each node, whether the query of its question names it as a column."""
+    names = []
+    for example, query in zip(examples, queries, strict=True):
+        terms = target(query, example.schema, lab.vocabulary).terms
+        names.append({term.text for term in terms if term.kind == "column"})
+    named = [node.name in names[index] for node, index in zip(nodes, questions, strict=True)]
+    return np.array(named, bool)
+
+
+def _exact_text_matches(examples: Sequence[Example], columns: LabelledColumns) -> np.ndarray:
+    """For each column, whether its question holds its whole name."""
+    matches = [
+        text_match(node.column or "", examples[index].question)
+        for node, index in zip(columns.nodes, columns.questions, strict=True)
     ]
-    return np.array(
-        [node.name in names[owner] for node, owner in zip(nodes, owners, strict=True)], bool
-    )
+    return np.array([match == "exact" for match in matches])
 
 
-def _counts(guessed: np.ndarray, relevant: np.ndarray) -> np.ndarray:
-    """For each column: found, wrongly guessed, and missed."""
-    return np.column_stack([guessed & relevant, guessed & ~relevant, ~guessed & relevant])
+def _confusion(predicted: np.ndarray, relevant: np.ndarray) -> np.ndarray:
+    """[column, 3]: whether it is a true positive, a false positive, or a false negative."""
+    return np.column_stack([predicted & relevant, predicted & ~relevant, ~predicted & relevant])
 
 
-def _f1(sums: np.ndarray) -> np.ndarray:
-    return 2 * sums[..., 0] / np.maximum(sums[..., 0] + sums.sum(-1), 1e-9)
+def _f1(counts: np.ndarray) -> np.ndarray:
+    """From sums [..., 3] of `_confusion`."""
+    true_positives = counts[..., 0]
+    return 2 * true_positives / np.maximum(true_positives + counts.sum(-1), 1e-9)
 
 
-def _scores(sums: np.ndarray, total: int) -> dict[str, float]:
-    found, wrong, missed = sums.tolist()
+def _f1_difference(first: np.ndarray, second: np.ndarray, groups: list[str]) -> Estimate | None:
+    both = np.column_stack([first, second])
+    return estimate(both, groups, lambda sums: _f1(sums[:, :3]) - _f1(sums[:, 3:]))
+
+
+def _scores(confusion: np.ndarray) -> dict[str, float]:
+    counts = confusion.sum(0)
+    true_positives, false_positives, false_negatives = counts.tolist()
     return {
-        "accuracy": 1 - (wrong + missed) / total,
-        "precision": found / max(found + wrong, 1),
-        "recall": found / max(found + missed, 1),
-        "F1": float(_f1(sums)),
+        "accuracy": 1 - (false_positives + false_negatives) / len(confusion),
+        "precision": true_positives / max(true_positives + false_positives, 1),
+        "recall": true_positives / max(true_positives + false_negatives, 1),
+        "F1": float(_f1(counts)),
     }

@@ -10,7 +10,8 @@ from compress import DEMO_DATA, DEMO_MODEL
 from compress.cli.options import Device, Fuzzy, InputFormat, Limit, Model, NoValues, matching
 from compress.errors import CompressWarning
 
-_ENOUGH = 200
+_MIN_HELD_OUT = 200
+"""With fewer held-out questions, the command warns."""
 
 
 def analyze(
@@ -44,41 +45,53 @@ def analyze(
     from compress.records.run import Run
     from compress.report import page, terminal
 
-    usual = {None: BRIEF, "all": STUDIES}.get(studies)
-    names = usual or [check_name(name.strip()) for name in (studies or "").split(",")]
+    brief = studies is None
+    if studies is None:
+        names = list(BRIEF)
+    elif studies == "all":
+        names = list(STUDIES)
+    else:
+        names = [check_name(name.strip()) for name in studies.split(",")]
     run = Run(out)
     run.check_ours()
-    data = data or (Path(run.read_sources().data) if run.analysis.exists() else DEMO_DATA)
+    if data is None:
+        data = Path(run.read_sources().data) if run.analysis.exists() else DEMO_DATA
     context.with_resource(joined(device))
     lab = open_lab(
         model, data, limit, run.work, input_format, matching(no_values, fuzzy) or "exact"
     )
-    if len(lab.held_out) < _ENOUGH:
-        message = (
-            f"With {len(lab.held_out):,} held-out questions, one is worth "
-            f"{100 / max(len(lab.held_out), 1):.1f} points: too few to support a budget of a "
-            "point or two."
-        )
-        warnings.warn(message, CompressWarning, stacklevel=1)
+    _warn_if_too_few(len(lab.held_out))
     with run.locked():
-        done, same_limit = {}, False
+        results = {}
+        same_limit = False
         if run.analysis.exists():
             run.check_subject(lab.subject, lab.former_fingerprint)
             analysis = run.read_analysis()
-            done, same_limit = dict(analysis.studies), analysis.limit == limit
+            results = dict(analysis.studies)
+            same_limit = analysis.limit == limit
         lab.check_clean_accuracy()
         run.write_sources(lab.checkpoint.name, data)
         for name in names:
             # A study's brief form is part of its whole one, and never replaces it.
-            if studies or not (same_limit and name in done and done[name].whole):
-                done[name] = run_study(lab, name, brief=not studies)
+            has_whole = same_limit and name in results and results[name].whole
+            if not (brief and has_whole):
+                results[name] = run_study(lab, name, brief)
             analysis = Analysis(
                 subject=lab.subject,
                 limit=limit,
-                findings=findings(lab.model.shape, done),
-                takeaways=takeaways(done),
-                studies=done,
+                findings=findings(lab.model.shape, results),
+                takeaways=takeaways(results),
+                studies=results,
             )
             analysis.write(run.analysis)
         page.write(run)
     terminal.show_analysis(analysis, run)
+
+
+def _warn_if_too_few(held_out: int) -> None:
+    if held_out < _MIN_HELD_OUT:
+        message = (
+            f"With {held_out:,} held-out questions, one is worth {100 / max(held_out, 1):.1f} "
+            "points: too few to support a budget of a point or two."
+        )
+        warnings.warn(message, CompressWarning, stacklevel=1)

@@ -1,6 +1,5 @@
-"""Attention weights, which the fused forward pass never shows."""
+"""Attention weights, which the fused attention kernel of the forward pass never returns."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,78 +10,104 @@ from torch import Tensor
 
 from compress.data.serialise import Node, Prompt, nodes
 from compress.data.tokens import Vocabulary
+from compress.interventions.cases import uniquely_named
 from compress.model import forward
 from compress.model.batches import Tokens, teacher_forced_batch
 from compress.model.hardware.threads import map_in_threads
 from compress.model.t5 import T5, Sublayer
 
+_INPUT_SECTIONS = ("text", "self", "context", "others")
+"""As in Table 6. The context is the other nodes, and the others are separators and values."""
+_TEXT, _SELF_NODE, _CONTEXT, _OTHERS = range(len(_INPUT_SECTIONS))
 
-class Columns(NamedTuple):
+
+class ColumnAttention(NamedTuple):
+    """How much each column of one input attends to each section."""
+
     nodes: list[Node]
     attention: np.ndarray
     """[column, layer, head, section], averaged over the column's tokens."""
 
 
-def weights(sub: Sublayer, normed: Tensor, keys: forward.Keys) -> Tensor:
-    """[U, queries, keys] of one uncut sequence. A prefix's keys come first."""
-    keys, query = forward.prefixed(sub, keys), torch.einsum("nd,uwd->unw", normed, sub.inputs[0])
-    return (query @ keys.pairs[0, 0].mT + keys.bias[0]).softmax(-1)
-
-
 @torch.inference_mode()
 def encoder_weights(model: T5, prompt: Prompt) -> list[Tensor]:
-    source, found = Tokens.of([prompt]), []
+    """The self-attention weights [head, query, key] of each encoder layer."""
+    source = Tokens.of([prompt])
     keys = forward.encoder_keys(model, source)
+    by_layer = []
 
-    def observe(sub: Sublayer, states: Tensor, normed: Tensor, active: Tensor) -> None:
+    def observe(sub: Sublayer, states: Tensor, normed: Tensor, activations: Tensor) -> None:
         if sub.attends:
-            found.append(weights(sub, normed, keys(sub, normed)))
+            by_layer.append(_attention_weights(sub, normed, keys(sub, normed)))
 
     forward.encode(model, source, observe)
-    return found
+    return by_layer
 
 
 @torch.inference_mode()
 def cross_weights(model: T5, prompt: Prompt, answer: list[int]) -> Tensor:
-    """[answer's tokens, input's tokens], averaged over layers and heads."""
-    (source, target), found = teacher_forced_batch([prompt], [answer], model.start), []
-    encoded = forward.encode(model, source)
-    cross = forward.cross_keys(model, source, encoded)
+    """The cross-attention weights [answer token, input token], averaged over layers and heads."""
+    source, target = teacher_forced_batch([prompt], [answer], model.start)
+    encodings = forward.encode(model, source)
+    cross_keys = forward.cross_keys(model, source, encodings)
+    by_layer = []
 
-    def observe(sub: Sublayer, states: Tensor, normed: Tensor, active: Tensor) -> None:
-        if sub.name in cross:
-            found.append(weights(sub, normed, cross[sub.name]).mean(0)[:, -len(prompt.ids) :])
+    def observe(sub: Sublayer, states: Tensor, normed: Tensor, activations: Tensor) -> None:
+        if sub.name in cross_keys:
+            weights = _attention_weights(sub, normed, cross_keys[sub.name]).mean(0)
+            by_layer.append(weights[:, -len(prompt.ids) :])  # Without a prefix's keys.
 
-    forward.decode(model, source, encoded, target, observe)
-    return torch.stack(found).mean(0)
+    forward.decode(model, source, encodings, target, observe)
+    return torch.stack(by_layer).mean(0)
 
 
 def section_names(model: T5) -> list[str]:
-    """Context is the other names, and others are the separators and values."""
+    """The sections of `ColumnAttention`, in order. Each entry of a learned prefix is one."""
     prefix = [f"prefix {entry}" for entry in range(model.sublayers[0].prefix_length)]
-    return [*prefix, "text", "self", "context", "others"]
+    return [*prefix, *_INPUT_SECTIONS]
 
 
-def column_attention(model: T5, prompts: Sequence[Prompt], vocabulary: Vocabulary) -> list[Columns]:
-    """A column whose name the input holds twice is left out (appendix B.2)."""
-    prefix = model.sublayers[0].prefix_length
+def column_attention(
+    model: T5, prompts: Sequence[Prompt], vocabulary: Vocabulary
+) -> list[ColumnAttention]:
+    """Sums the encoder's attention from each column over each section (section 6.2.2).
 
-    def measure(prompt: Prompt) -> Columns:
-        every = nodes(prompt, vocabulary)
-        repeats = Counter(node.name for node in every)
-        columns = [n for n in every if n.column is not None and repeats[n.name] == 1 and n.span]
-        sections = torch.full((len(columns), len(prompt.ids)), 3)
-        sections[:, : prompt.text_length] = 0
-        sections[:, [place for node in every for place in node.span]] = 2
-        for row, column in enumerate(columns):
-            sections[row, column.span.start : column.span.stop] = 1
-        own, before = F.normalize((sections == 1).float(), 1), torch.arange(prefix)
-        sections = torch.cat([before.expand(len(columns), -1), sections + prefix], 1)
-        members = F.one_hot(sections, prefix + 4).float()
-        layers = [
-            torch.einsum("uck,cks->cus", own @ layer, members)
-            for layer in encoder_weights(model, prompt)
+    A column whose name the input holds twice is left out (appendix B.2).
+    """
+    prefix_length = model.sublayers[0].prefix_length
+
+    def measure(prompt: Prompt) -> ColumnAttention:
+        all_nodes = nodes(prompt, vocabulary)
+        columns = [
+            node for node in uniquely_named(all_nodes) if node.column is not None and node.span
         ]
-        return Columns(columns, torch.stack(layers, 1).cpu().numpy())
+        token_sections = _token_sections(prompt, all_nodes, columns)
+        mean_over_column = F.normalize((token_sections == _SELF_NODE).float(), p=1)
+        prefix_sections = torch.arange(prefix_length).expand(len(columns), -1)
+        key_sections = torch.cat([prefix_sections, token_sections + prefix_length], 1)
+        in_section = F.one_hot(key_sections, prefix_length + len(_INPUT_SECTIONS)).float()
+        by_layer = [
+            # h is the head, c the column, k the key and s the section.
+            torch.einsum("hck,cks->chs", mean_over_column @ weights, in_section)
+            for weights in encoder_weights(model, prompt)
+        ]
+        return ColumnAttention(columns, torch.stack(by_layer, 1).cpu().numpy())
 
     return list(map_in_threads(measure, prompts))
+
+
+def _token_sections(prompt: Prompt, all_nodes: list[Node], columns: list[Node]) -> Tensor:
+    """[column, token]: each token's section, when that column is the self-node."""
+    sections = torch.full((len(columns), len(prompt.ids)), _OTHERS)
+    sections[:, : prompt.text_length] = _TEXT
+    sections[:, [position for node in all_nodes for position in node.span]] = _CONTEXT
+    for row, column in enumerate(columns):
+        sections[row, column.span.start : column.span.stop] = _SELF_NODE
+    return sections
+
+
+def _attention_weights(sub: Sublayer, normed: Tensor, keys: forward.Keys) -> Tensor:
+    """[head, query, key] of one sequence, without cuts. A prefix's keys come first."""
+    keys = forward.prefixed(sub, keys)
+    queries = torch.einsum("nd,uwd->unw", normed, sub.inputs[0])
+    return (queries @ keys.pairs[0, 0].mT + keys.bias[0]).softmax(-1)

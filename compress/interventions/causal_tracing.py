@@ -1,4 +1,4 @@
-"""Causal tracing (Meng et al. 2022): corrupt the question, then restore one encoder state."""
+"""Causal tracing (Meng et al. 2022): corrupt the text's embeddings, then restore one state."""
 
 from collections.abc import Sequence
 
@@ -7,54 +7,70 @@ import torch
 from torch import Tensor
 
 from compress.data.serialise import Prompt
-from compress.interventions.sweep import zeroed
+from compress.interventions.sweep import corrupted_embeddings
 from compress.model import forward
 from compress.model.batches import Tokens, teacher_forced_batch
 from compress.model.hardware.threads import map_in_threads
 from compress.model.t5 import T5
 
-_TOKENS_AT_A_TIME = 1200
+_MAX_BATCH_TOKENS = 1200
 
 
 class CausalTrace:
-    """For one term: the last `length` tokens of `answer`."""
+    """The restoring effect of the encoder's states on one term, which ends `answer`."""
 
     @torch.inference_mode()
-    def __init__(self, model: T5, prompt: Prompt, answer: list[int], length: int) -> None:
-        self._model, self._prompt, self._answer, self._length = model, prompt, answer, length
+    def __init__(self, model: T5, prompt: Prompt, answer: list[int], term_length: int) -> None:
+        self._model = model
+        self._prompt = prompt
+        self._answer = answer
+        self._term_length = term_length
         source = Tokens.of([prompt])
-        self._clean = self._layers(model.embedding[source.ids], source, 0)
-        self._corrupted = self._layers(zeroed(model, source, "T"), source, 0)
-        self.corrupted = float(self._chances(self._corrupted[-1], 1)[0])
+        self._clean_states = self._run_encoder(model.embedding[source.ids], source)
+        self._corrupted_states = self._run_encoder(corrupted_embeddings(model, source, "T"), source)
+        self.corrupted_prob = float(self._term_probs(self._corrupted_states[-1], copies=1)[0])
+        """The term's probability when nothing is restored."""
 
-    def restored(self, places: Sequence[int]) -> np.ndarray:
-        """[place, layer]: the term's probability with the clean state after that layer."""
-        size = max(_TOKENS_AT_A_TIME // len(self._prompt.ids), 1)
-        groups = [list(places[start : start + size]) for start in range(0, len(places), size)]
+    def restored_probs(self, positions: Sequence[int]) -> np.ndarray:
+        """[position, layer]: the term's probability with the clean state after that layer."""
+        size = max(_MAX_BATCH_TOKENS // len(self._prompt.ids), 1)
+        starts = range(0, len(positions), size)
+        batches = [list(positions[start : start + size]) for start in starts]
 
-        def at(layer: int) -> Tensor:
-            return torch.cat([self._restore(layer, group) for group in groups])
+        def restore_layer(layer: int) -> Tensor:
+            return torch.cat([self._restore(layer, batch) for batch in batches])
 
-        return torch.stack(list(map_in_threads(at, range(len(self._clean)))), 1).cpu().numpy()
+        by_layer = list(map_in_threads(restore_layer, range(len(self._clean_states))))
+        return torch.stack(by_layer, 1).cpu().numpy()
 
-    def _restore(self, layer: int, places: list[int]) -> Tensor:
-        states = self._corrupted[layer].repeat(len(places), 1, 1)
-        states[range(len(places)), places] = self._clean[layer][places]
-        source, packed = Tokens.of([self._prompt] * len(places)), states.flatten(0, 1)
-        return self._chances([packed, *self._layers(packed, source, layer + 1)][-1], len(places))
+    def _restore(self, layer: int, positions: list[int]) -> Tensor:
+        """Runs one copy of the input for each position, with only that position restored."""
+        copies = len(positions)
+        states = self._corrupted_states[layer].repeat(copies, 1, 1)
+        states[range(copies), positions] = self._clean_states[layer][positions]
+        packed = states.flatten(0, 1)
+        later_states = self._run_encoder(packed, Tokens.of([self._prompt] * copies), layer + 1)
+        encodings = later_states[-1] if later_states else packed
+        return self._term_probs(encodings, copies)
 
-    def _layers(self, states: Tensor, source: Tokens, first: int) -> list[Tensor]:
-        model, after = self._model, []
+    def _run_encoder(self, states: Tensor, source: Tokens, first_layer: int = 0) -> list[Tensor]:
+        """The states after each layer, from `first_layer` on."""
+        model = self._model
         keys = forward.encoder_keys(model, source)
-        for layer in range(first, model.shape.encoder_layers):
-            own = tuple(sub for sub in model.encoder.sublayers if sub.layer == layer)
-            after.append(states := forward.run(model, own, states, source, keys))
-        return after
+        by_layer = []
+        for layer in range(first_layer, model.shape.encoder_layers):
+            sublayers = tuple(sub for sub in model.encoder.sublayers if sub.layer == layer)
+            states = forward.run(model, sublayers, states, source, keys)
+            by_layer.append(states)
+        return by_layer
 
-    def _chances(self, encoded: Tensor, copies: int) -> Tensor:
-        model, term = self._model, self._answer[-self._length :]
+    def _term_probs(self, encodings: Tensor, copies: int) -> Tensor:
+        """For each copy, the probability of the term's least likely token."""
+        model, length = self._model, self._term_length
         source, target = teacher_forced_batch(
             [self._prompt] * copies, [self._answer] * copies, model.start
         )
-        states = target.pad(forward.decode(model, source, encoded, target))[:, -self._length :]
-        return forward.logits(model, states).softmax(2)[:, range(len(term)), term].amin(1)
+        states = target.pad(forward.decode(model, source, encodings, target))[:, -length:]
+        probs = forward.logits(model, states).softmax(2)
+        term_ids = self._answer[-length:]
+        return probs[:, range(len(term_ids)), term_ids].amin(1)

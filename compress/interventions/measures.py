@@ -1,4 +1,4 @@
-"""A study's rows: each condition measured on a sample, and on its two halves."""
+"""A study's rows: each condition measured on a sample, and on the sample's two halves."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -16,40 +16,48 @@ from compress.scoring.scorer import summarise
 def end_to_end(
     lab: Lab, conditions: Sequence[Condition], title: str, questions: list[int] | None = None
 ) -> list[Row]:
+    """The accuracy of whole greedy answers under each condition, by default on the main sample."""
     questions = questions or lab.sample()
-    clean, *cut = (
-        dict(zip(questions, lab.score(questions, own), strict=True))
-        for own in lab.answers_under([(), *(own.cuts for own in conditions)], questions, title)
+    all_cuts = [(), *(condition.cuts for condition in conditions)]
+    clean, *corrupted = (
+        dict(zip(questions, lab.score(questions, answers), strict=True))
+        for answers in lab.answers_under(all_cuts, questions, title)
     )
 
-    def measure(verdicts: dict[int, Verdict], part: list[int]) -> Measure:
-        before, after = [clean[i] for i in part], [verdicts[i] for i in part]
-        change = lab.change(part, before, after)
-        return Measure(questions=len(part), accuracy=summarise(after), change=change)
+    def measure(verdicts: dict[int, Verdict], subset: list[int]) -> Measure:
+        before = [clean[index] for index in subset]
+        after = [verdicts[index] for index in subset]
+        change = lab.change(subset, before, after)
+        return Measure(questions=len(subset), accuracy=summarise(after), change=change)
 
     return [
         _row(lab, condition, questions, lab.describe(questions), partial(measure, verdicts))
-        for condition, verdicts in zip(conditions, cut, strict=True)
+        for condition, verdicts in zip(conditions, corrupted, strict=True)
     ]
 
 
 def confidence(lab: Lab, conditions: Sequence[Condition], title: str, shortest: float) -> list[Row]:
-    chances = lab.chances([condition.cuts for condition in conditions], title, shortest)
-    questions = [case.question for case in lab.cases(shortest)[0]]
-    counted = {kind: chances.counted(kind) for kind in get_args(TokenType)}
-    owners = np.array([term.case.question for term in chances.terms])
+    """The confidence in each token type under each condition, on `lab.cases(shortest)`."""
+    term_probs = lab.chances([condition.cuts for condition in conditions], title, shortest)
+    cases, _ = lab.cases(shortest)
+    questions = [case.question for case in cases]
+    counted = {kind: term_probs.counted(kind) for kind in get_args(TokenType)}
+    term_questions = np.array([term.case.question for term in term_probs.terms])
 
-    def measure(cuts: tuple[Cut, ...], part: list[int]) -> Measure:
-        parts = {kind: own & np.isin(owners, part) for kind, own in counted.items()}
-        means = {kind: chances.mean(cuts, own) for kind, own in parts.items()}
-        return Measure(
-            questions=len(part),
-            confidence={kind: round(mean, 4) for kind, mean in means.items() if mean is not None},
-            terms={kind: own.sum() for kind, own in parts.items()},
-        )
+    def measure(cuts: tuple[Cut, ...], subset: list[int]) -> Measure:
+        in_subset = np.isin(term_questions, subset)
+        confidences, term_counts = {}, {}
+        for kind, of_kind in counted.items():
+            selected = of_kind & in_subset
+            term_counts[kind] = selected.sum()
+            mean = term_probs.mean(cuts, selected)
+            if mean is not None:
+                confidences[kind] = round(mean, 4)
+        return Measure(questions=len(subset), confidence=confidences, terms=term_counts)
 
     return [
-        _row(lab, own, questions, chances.sample, partial(measure, own.cuts)) for own in conditions
+        _row(lab, condition, questions, term_probs.sample, partial(measure, condition.cuts))
+        for condition in conditions
     ]
 
 
@@ -60,12 +68,14 @@ def _row(
     sample: str,
     measure: Callable[[list[int]], Measure],
 ) -> Row:
-    halves = [sorted(set(half) & set(questions)) for half in (lab.choosing, lab.held_out)]
-    choosing, held_out = (measure(half) if half else Measure(questions=0) for half in halves)
+    def measure_half(half: list[int]) -> Measure:
+        subset = sorted(set(half) & set(questions))
+        return measure(subset) if subset else Measure(questions=0)
+
     return Row(
         **dict(condition),
         sample=sample,
+        choosing=measure_half(lab.choosing),
+        held_out=measure_half(lab.held_out),
         whole=measure(questions),
-        choosing=choosing,
-        held_out=held_out,
     )

@@ -1,52 +1,80 @@
-"""What each head and channel does for the answer, from one backward pass for each batch."""
+"""The Fisher importance of each head and channel, from one backward pass for each batch."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from compress.model import forward
-from compress.model.batches import Batch
+from compress.model.batches import Batch, Tokens
 from compress.model.hardware import device
 from compress.model.t5 import T5, Sublayer
 
-_RIVALS = 8
+_SECTIONS = 2
+"""The text and the schema. All the decoder's tokens are in the first."""
+_TOP_K = 8
+"""The output distribution at each position is taken over that position's likeliest tokens."""
 _TEMPERATURE = 2.0
 """Softened, so that a unit also counts where it only widens a lead that is safe on this input."""
 
 
 @dataclass(frozen=True)
 class Sensitivity:
-    """By sublayer name."""
+    """Calibration statistics, by sublayer name. A unit is a head or a feed-forward channel."""
 
     fisher: dict[str, Tensor]
-    """[section, clean unit]: the divergence to expect from silencing it, up to a factor."""
+    """[section, unit of the unpruned model]: the KL divergence from cutting it, up to a factor."""
     moments: dict[str, Tensor]
     """[section, U * W, U * W]: the activations' second moments, by how much each token matters."""
 
 
+class _Activations(NamedTuple):
+    """The input of a sublayer's output projection, [token, U * W]."""
+
+    values: Tensor
+    gradient: Tensor
+
+
 def measure(model: T5, batches: Iterable[Batch], moments: bool = True) -> Sensitivity:
-    fisher = {sub.name: torch.zeros(2, model.shape.units(sub.module)) for sub in model.sublayers}
-    second: dict[str, Tensor] = {}
-    noise = torch.Generator(device.current()).manual_seed(0)
+    """Sums the statistics over calibration batches. Only `refit` needs the `moments`."""
+    fisher = {
+        sub.name: torch.zeros(_SECTIONS, model.shape.units(sub.module)) for sub in model.sublayers
+    }
+    second_moments: dict[str, Tensor] = {}
+    rng = torch.Generator(device.current()).manual_seed(0)
     for source, target in batches:
-        for sub, (active, gradient) in _gradients(model, (source, target), noise).items():
-            tokens = source if sub.module.startswith("encoder") else target
-            effects = (active * gradient).unflatten(1, sub.output.shape[:2]).sum(2)
-            questions = len(tokens.valid)
-            owners = tokens.sections * questions + tokens.valid.nonzero()[:, 0]
-            summed = effects.new_zeros(2 * questions, len(sub.units)).index_add_(0, owners, effects)
-            fisher[sub.name][:, sub.units] += summed.unflatten(0, (2, -1)).square().sum(1)
-            if moments:
-                sections = 1 + sub.module.startswith("encoder")
-                if sub.name not in second:
-                    second[sub.name] = torch.zeros(sections, active.shape[1], active.shape[1])
-                # Fully weighted, a few tokens would decide the fit.
-                weighted = active * gradient.norm(dim=1, keepdim=True).sqrt()
-                for section in range(sections):
-                    _add_gram(second[sub.name][section], weighted[tokens.sections == section])
-    return Sensitivity(fisher, second)
+        for sub, activations in _backpropagate(model, (source, target), rng).items():
+            in_encoder = sub.module.startswith("encoder")
+            tokens = source if in_encoder else target
+            fisher[sub.name][:, sub.units] += _fisher(sub, activations, tokens)
+            if not moments:
+                continue
+            if sub.name not in second_moments:
+                sections = _SECTIONS if in_encoder else 1
+                width = activations.values.shape[1]
+                second_moments[sub.name] = torch.zeros(sections, width, width)
+            _add_moments(second_moments[sub.name], activations, tokens)
+    return Sensitivity(fisher, second_moments)
+
+
+def _fisher(sub: Sublayer, activations: _Activations, tokens: Tokens) -> Tensor:
+    """[section, unit]: the squared gradient of a mask on the unit, summed over the questions."""
+    products = activations.values * activations.gradient
+    by_token = products.unflatten(1, sub.output.shape[:2]).sum(2)
+    questions = len(tokens.valid)
+    token_questions = tokens.valid.nonzero()[:, 0]
+    by_question = by_token.new_zeros(_SECTIONS * questions, len(sub.units))
+    by_question.index_add_(0, tokens.sections * questions + token_questions, by_token)
+    return by_question.unflatten(0, (_SECTIONS, -1)).square().sum(1)
+
+
+def _add_moments(totals: Tensor, activations: _Activations, tokens: Tokens) -> None:
+    # The root of the gradient's norm: fully weighted, a few tokens would decide the fit.
+    weighted = activations.values * activations.gradient.norm(dim=1, keepdim=True).sqrt()
+    for section in range(len(totals)):
+        _add_gram(totals[section], weighted[tokens.sections == section])
 
 
 def _add_gram(total: Tensor, rows: Tensor) -> None:
@@ -56,26 +84,27 @@ def _add_gram(total: Tensor, rows: Tensor) -> None:
         total.addmm_(rows.T, rows)
 
 
-def _gradients(
-    model: T5, batch: Batch, noise: torch.Generator
-) -> dict[Sublayer, tuple[Tensor, Tensor]]:
-    """Of a random mix of the logits whose variance is the Fisher information."""
-    seen: dict[Sublayer, Tensor] = {}
+def _backpropagate(model: T5, batch: Batch, rng: torch.Generator) -> dict[Sublayer, _Activations]:
+    """Differentiates a random mix of the logits, whose covariance is their Fisher information."""
+    observed: dict[Sublayer, Tensor] = {}
 
-    def observe(sub: Sublayer, states: Tensor, normed: Tensor, active: Tensor) -> None:
-        seen[sub] = active if active.requires_grad else active.requires_grad_()
+    def observe(sub: Sublayer, states: Tensor, normed: Tensor, activations: Tensor) -> None:
+        if not activations.requires_grad:
+            activations.requires_grad_()
+        observed[sub] = activations
 
     with device.mixed_precision():
         states = forward.force(model, *batch, observe)
     with torch.no_grad():
-        top = forward.logits(model, states).topk(_RIVALS)
-        chances = (top.values / _TEMPERATURE).softmax(1)
-        mix = chances.sqrt() * torch.randn(chances.shape, generator=noise)
-        mix -= chances * mix.sum(1, keepdim=True)
+        top = forward.logits(model, states).topk(_TOP_K)
+        probs = (top.values / _TEMPERATURE).softmax(1)
+        mix = probs.sqrt() * torch.randn(probs.shape, generator=rng)
+        mix -= probs * mix.sum(1, keepdim=True)
+        # Mixing the output layer's rows first spares a backward pass through all of it.
         direction = (mix[..., None] * model.unembedding[top.indices]).sum(1)
-    total = (model.normalise(states, model.decoder.norm) * direction).sum()
-    gradients = torch.autograd.grad(total, list(seen.values()))
+    mixed_logits = (model.normalise(states, model.decoder.norm) * direction).sum()
+    gradients = torch.autograd.grad(mixed_logits, list(observed.values()))
     return {
-        sub: (seen[sub].detach().float(), own.float())
-        for sub, own in zip(seen, gradients, strict=True)
+        sub: _Activations(values.detach().float(), gradient.float())
+        for (sub, values), gradient in zip(observed.items(), gradients, strict=True)
     }

@@ -1,6 +1,8 @@
-"""Each gold term's probability under many interventions, over a sample of questions."""
+"""Each gold term's probability under many interventions, over a sample of questions.
 
-from collections import Counter, defaultdict
+The paper's *confidence* is the mean of those, over the terms that the clean model gets right.
+"""
+
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,9 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from compress.data.serialise import Prompt, nodes
-from compress.data.terms import Target, Term
-from compress.data.tokens import Vocabulary
+from compress.interventions.cases import Case
 from compress.interventions.sweep import Intervention
 from compress.interventions.teacher_forcing import Probabilities, probabilities
 from compress.model.batches import batches
@@ -22,16 +22,7 @@ from compress.records.journal import Journal
 from compress.scoring.intervals import estimate
 
 
-class Case(NamedTuple):
-    """A question, with the terms of its gold query that count."""
-
-    question: int
-    group: str
-    prompt: Prompt
-    target: Target
-
-
-class Counted(NamedTuple):
+class GoldTerm(NamedTuple):
     case: Case
     kind: TokenType
     text: str
@@ -39,49 +30,66 @@ class Counted(NamedTuple):
 
 @dataclass(frozen=True)
 class TermProbs:
+    """Every array has one entry for each of `terms`. The key `()` is the clean pass."""
+
     sample: str
-    terms: list[Counted]
-    chance: dict[Intervention, np.ndarray]
-    right: dict[Intervention, np.ndarray]
+    """A description of the questions, for a report."""
+    terms: list[GoldTerm]
+    probs: dict[Intervention, np.ndarray]
+    correct: dict[Intervention, np.ndarray]
     """Whether each of the term's tokens is the likeliest."""
 
-    def counted(self, kind: TokenType) -> np.ndarray:
-        """The terms of that type that the clean model gets right."""
-        return np.array([term.kind == kind for term in self.terms], bool) & self.right[()]
+    @property
+    def clean_correct(self) -> np.ndarray:
+        return self.correct[()]
 
-    def mean(self, intervention: Intervention, counted: np.ndarray) -> float | None:
-        return float(self.chance[intervention][counted].mean()) if counted.any() else None
+    @property
+    def groups(self) -> np.ndarray:
+        """Each term's group, for the bootstrap."""
+        return np.array([term.case.group for term in self.terms])
+
+    def of_kind(self, kind: TokenType) -> np.ndarray:
+        return np.array([term.kind == kind for term in self.terms], bool)
+
+    def counted(self, kind: TokenType) -> np.ndarray:
+        """A mask of the terms of that type that the clean model gets right."""
+        return self.of_kind(kind) & self.clean_correct
+
+    def mean(self, intervention: Intervention, selected: np.ndarray) -> float | None:
+        """The mean probability of the terms that a mask selects, if it selects any."""
+        return float(self.probs[intervention][selected].mean()) if selected.any() else None
+
+    def confidence(self, intervention: Intervention, kind: TokenType) -> float | None:
+        return self.mean(intervention, self.counted(kind))
 
     def contrast(self, kind: TokenType, weights: dict[Intervention, float]) -> Estimate | None:
-        """The mean of a weighted sum of confidences, paired term by term."""
+        """Estimates a weighted sum of confidences, paired term by term."""
         counted = self.counted(kind)
-        total = np.sum([weight * self.chance[own] for own, weight in weights.items()], 0)
-        return estimate(total[counted], self.groups[counted])
+        weighted = [weight * self.probs[intervention] for intervention, weight in weights.items()]
+        return estimate(np.sum(weighted, 0)[counted], self.groups[counted])
 
     def gap(
         self, intervention: Intervention, first: TokenType, second: TokenType
     ) -> Estimate | None:
-        """One type's confidence minus another's."""
-        own, other = self.counted(first), self.counted(second)
-        if not own.any() or not other.any():
+        """Estimates the confidence in the `first` type minus that in the `second`."""
+        in_first, in_second = self.counted(first), self.counted(second)
+        if not in_first.any() or not in_second.any():
             return None
-        parts = np.column_stack([own, other]) * self.chance[intervention][:, None]
-        return estimate(
-            np.column_stack([parts, own, other]),
-            self.groups,
-            lambda sums: (sums[:, :2] / sums[:, 2:]) @ [1, -1],
-        )
+        counts = np.column_stack([in_first, in_second])
+        probs = counts * self.probs[intervention][:, None]
 
-    @property
-    def groups(self) -> np.ndarray:
-        return np.array([term.case.group for term in self.terms])
+        def difference_of_means(sums: np.ndarray) -> np.ndarray:
+            means = sums[:, :2] / sums[:, 2:]
+            return means[:, 0] - means[:, 1]
 
-    def __or__(self, more: "TermProbs") -> "TermProbs":
-        """Both are of the same cases."""
-        return replace(more, chance=self.chance | more.chance, right=self.right | more.right)
+        return estimate(np.column_stack([probs, counts]), self.groups, difference_of_means)
+
+    def __or__(self, other: "TermProbs") -> "TermProbs":
+        """Merges the interventions of two measurements of the same cases."""
+        return replace(other, probs=self.probs | other.probs, correct=self.correct | other.correct)
 
 
-def sweep(
+def measure_term_probs(
     model: T5,
     journal: Journal,
     cases: Sequence[Case],
@@ -89,64 +97,41 @@ def sweep(
     title: str,
     sample: str,
 ) -> TermProbs:
-    """The clean pass, `()`, is always among the interventions."""
+    """Sweeps the cases under the interventions and the clean pass, and journals each batch."""
     interventions = list(dict.fromkeys([(), *interventions]))
-    terms, chance = [], defaultdict[Intervention, list[float]](list)
-    right = defaultdict[Intervention, list[bool]](list)
-    groups = [[cases[n] for n in own] for own in batches([case.prompt for case in cases])]
+    case_batches = [
+        [cases[index] for index in indices] for indices in batches([case.prompt for case in cases])
+    ]
     keys = [
         ("chances", interventions, [(case.question, case.prompt.node) for case in batch])
-        for batch in groups
+        for batch in case_batches
     ]
 
-    def compute(places: list[int]) -> Iterator[Probabilities]:
-        work = partial(_probabilities, interventions)
-        return track(
-            distributed.spread(work, model, [groups[n] for n in places]), title, len(places)
-        )
+    def compute(missing: list[int]) -> Iterator[Probabilities]:
+        jobs = [case_batches[index] for index in missing]
+        results = distributed.spread(partial(_measure_batch, interventions), model, jobs)
+        return track(results, title, len(jobs))
 
-    for batch, found in zip(
-        groups, journal.remember_all(keys, Probabilities, compute), strict=True
-    ):
-        terms += [Counted(batch[place], kind, text) for place, kind, text in found.terms]
-        for number, own in enumerate(interventions):
-            chance[own] += found.by_condition[number]
-            right[own] += found.right[number]
+    terms: list[GoldTerm] = []
+    probs: dict[Intervention, list[float]] = {intervention: [] for intervention in interventions}
+    correct: dict[Intervention, list[bool]] = {intervention: [] for intervention in interventions}
+    results = journal.remember_all(keys, Probabilities, compute)
+    for batch, result in zip(case_batches, results, strict=True):
+        terms += [GoldTerm(batch[index], kind, text) for index, kind, text in result.terms]
+        for index, intervention in enumerate(interventions):
+            probs[intervention] += result.by_condition[index]
+            correct[intervention] += result.right[index]
     return TermProbs(
         sample,
         terms,
-        {own: np.array(chance[own], float) for own in interventions},
-        {own: np.array(right[own], bool) for own in interventions},
+        probs={intervention: np.array(values, float) for intervention, values in probs.items()},
+        correct={intervention: np.array(values, bool) for intervention, values in correct.items()},
     )
 
 
-def _probabilities(
+def _measure_batch(
     interventions: Sequence[Intervention], model: T5, batch: list[Case]
 ) -> Probabilities:
-    inputs = [case.prompt for case in batch], [case.target for case in batch]
-    return probabilities(model, *inputs, interventions)
-
-
-def by_node(case: Case, vocabulary: Vocabulary) -> list[Case]:
-    """One case for each name in the gold query, with that name's input tokens as the self-node.
-    A name that the input holds twice has no one self-node, and is left out (appendix B.2)."""
-    found, terms = nodes(case.prompt, vocabulary), case.target.terms
-    repeats = Counter(node.name for node in found)
-    aliases = {
-        alias.text: table.text
-        for table, alias in zip(terms, terms[2:], strict=False)
-        if (table.kind, alias.kind) == ("table", "alias")
-    }
-
-    def name(term: Term) -> str | None:
-        named = term.text if term.kind in ("table", "column") else None
-        return aliases.get(term.text) if term.kind == "alias" else named
-
-    return [
-        case._replace(
-            prompt=replace(case.prompt, node=tuple(node.span)),
-            target=Target(case.target.ids[: own[-1].span.stop], own),
-        )
-        for node in found
-        if repeats[node.name] == 1 and (own := [term for term in terms if name(term) == node.name])
-    ]
+    prompts = [case.prompt for case in batch]
+    targets = [case.target for case in batch]
+    return probabilities(model, prompts, targets, interventions)

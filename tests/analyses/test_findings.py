@@ -12,18 +12,19 @@ LARGE = Shape(encoder_layers=24, decoder_layers=24, heads=16, channels=4096)
 
 
 def row(cut, **figures):
-    own = Measure(questions=200, **figures)
-    return Row(**dict(cut), sample="", whole=own, choosing=own, held_out=own)
+    measure = Measure(questions=200, **figures)
+    return Row(**dict(cut), sample="", whole=measure, choosing=measure, held_out=measure)
 
 
 def fusion(columns, execution):
     rows = []
     for scheme in SCHEMES:
         cuts = [CLEAN, *(condition(LARGE, path, "all", scheme) for path in FUSION)]
-        rows += [row(c, confidence={"column": own}) for c, own in zip(cuts, columns, strict=True)]
+        for cut, confidence in zip(cuts, columns, strict=True):
+            rows.append(row(cut, confidence={"column": confidence}))
     blank = dict.fromkeys(Accuracy.model_fields, 0)
-    scores = [Accuracy(**blank | {"execution": own}) for own in execution]
-    rows += [row(cut, accuracy=own) for cut, own in zip(cuts, scores, strict=True)]
+    scores = [Accuracy(**blank | {"execution": percent}) for percent in execution]
+    rows += [row(cut, accuracy=score) for cut, score in zip(cuts, scores, strict=True)]
     return findings(LARGE, {"fusion": Study(rows=rows)})[0].answer
 
 

@@ -16,7 +16,7 @@ from compress.report.page import render
 from tests import tiny
 
 HOSTILE = "<script>document.title = 'run'</script>"
-NEW = STUDIES[4:]
+WITHOUT_BRIEF_FORM = STUDIES[4:]
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +26,7 @@ def lab():
 
 @pytest.fixture(scope="module")
 def studies(lab):
-    return {name: run_study(lab, name) for name in NEW}
+    return {name: run_study(lab, name) for name in WITHOUT_BRIEF_FORM}
 
 
 def cells(grid):
@@ -66,8 +66,8 @@ def test_errors_come_with_examples(studies):
 def test_probes_with_too_little_to_learn_from_are_unclear(studies):
     assert list(cells(studies["probing"].grids[0])) == ["tuned", "pretrained", "random"]
     assert cells(studies["relevance"].grids[0])["exact text match"]["precision"] > 0.5
-    found = {own.title: own.outcome for own in takeaways(studies)}
-    assert found["Takeaway 1"] == found["Takeaway 4"] == "unclear"
+    outcomes = {takeaway.title: takeaway.outcome for takeaway in takeaways(studies)}
+    assert outcomes["Takeaway 1"] == outcomes["Takeaway 4"] == "unclear"
 
 
 @pytest.mark.parametrize(
@@ -82,16 +82,16 @@ def test_a_takeaway_follows_its_intervals(low, high, outcome):
 
 
 def test_prefix_rows_are_there_only_for_a_model_with_a_prefix(demo, tmp_path, monkeypatch):
-    monkeypatch.setattr(attention, "_BY_LAYER", ("encoder all", "cross →T", "cross →S"))
-    monkeypatch.setattr(attention, "_RANGES", ("all",))
+    monkeypatch.setattr(attention, "_PATHS_BY_LAYER", ("encoder all", "cross →T", "cross →S"))
+    monkeypatch.setattr(attention, "_LAYER_RANGES", ("all",))
     small = replace(demo, model=tiny.model("unifiedskg", tiny.ALL_TOKENS))
     for checkpoint, expected in (
         (small, True),
         (replace(demo, model=tiny.model("1.0", tiny.ALL_TOKENS)), False),
     ):
-        found = attention.study(Lab(checkpoint, tiny.DEMO_DATA, tmp_path / str(expected), 2))
-        assert ("encoder TS→P" in {row.path for row in found.rows}) == expected
-        assert ("node→P" in dict(found.grids[0].rows)) == expected
+        study = attention.study(Lab(checkpoint, tiny.DEMO_DATA, tmp_path / str(expected), 2))
+        assert ("encoder TS→P" in {row.path for row in study.rows}) == expected
+        assert ("node→P" in dict(study.grids[0].rows)) == expected
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")

@@ -46,12 +46,12 @@ def test_a_patch_takes_each_section_from_its_own_pass():
 @torch.no_grad()
 def test_a_self_node_cut_touches_only_its_own_rows(scheme):
     cut = Cut(module="encoder.self", layers=[0], queries="node", keys="context", scheme=scheme)
-    normed, found = first_attention(mask(MODEL, [cut]), PROMPT)
+    normed, attended = first_attention(mask(MODEL, [cut]), PROMPT)
     weights = encoder_weights(MODEL, PROMPT)[0].clone()
     weights[:, 7:9, 4:7] = weights[:, 7:9, 9:] = 0
     weights = weights / weights.sum(2, keepdim=True) if scheme == "logits" else weights
     values = torch.einsum("nd,uwd->unw", normed, MODEL.sublayers[0].inputs[2])
-    torch.testing.assert_close(found, (weights @ values).transpose(0, 1).flatten(1))
+    torch.testing.assert_close(attended, (weights @ values).transpose(0, 1).flatten(1))
 
 
 @torch.no_grad()
@@ -63,6 +63,6 @@ def test_restoring_one_state_equals_a_hook():
 
     with ORIGINAL.encoder.block[1].register_forward_hook(restore):
         expected = decoded(encodings(zeroed=TEXT)).softmax(1)[[2, 3], ANSWER[2:]].min()
-    found = CausalTrace(MODEL, PROMPT, ANSWER, 2).restored([3, 7])
-    assert found.shape == (2, tiny.LAYERS)
-    np.testing.assert_allclose(found[1, 1], expected, rtol=1e-3)
+    probs = CausalTrace(MODEL, PROMPT, ANSWER, 2).restored_probs([3, 7])
+    assert probs.shape == (2, tiny.LAYERS)
+    np.testing.assert_allclose(probs[1, 1], expected, rtol=1e-3)
