@@ -9,6 +9,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cache
 
+import numpy as np
+
 from compress.data.relations import text_match
 from compress.interventions import measures
 from compress.interventions.lab import SHORTEST_SHARE, Lab
@@ -150,7 +152,10 @@ def _text_match_grid(title: str, term_probs: TermProbs, conditions: Sequence[Con
 
 def _syntax_grid(term_probs: TermProbs, conditions: Sequence[Condition]) -> Grid:
     """The confidence in each common syntax token, where it needs the encoder's attention."""
-    counted = term_probs.counted("syntax")
+    # Any word that is no table or column can pass for syntax, such as an alias in ORDER BY. It is
+    # the user's text, which a report may have to leave out.
+    is_generic = np.array([term.is_generic for term in term_probs.terms], bool)
+    counted = term_probs.counted("syntax") & is_generic
     no_attention = next(each.cuts for each in conditions if each.path == "encoder all")
     needs_attention = counted & ~term_probs.correct[no_attention]
     texts = [term.text for term in term_probs.terms]

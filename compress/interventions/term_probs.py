@@ -27,6 +27,11 @@ class GoldTerm(NamedTuple):
     kind: TokenType
     text: str
 
+    @property
+    def is_generic(self) -> bool:
+        """It belongs to SQL, and gives away nothing of the data that it came from."""
+        return any(term.text == self.text and term.is_generic for term in self.case.target.terms)
+
 
 @dataclass(frozen=True)
 class TermProbs:

@@ -4,14 +4,19 @@ import csv
 import shutil
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
 
 from analyses import STUDIES, Cut, accuracy, attention, confidence, open_lab, run_study
 from analyses.conclusions.takeaways import takeaways
 from compress import CompressError
+from compress.data.terms import target
+from compress.interventions.cases import Case
 from compress.interventions.lab import Lab
+from compress.interventions.term_probs import GoldTerm, TermProbs
 from compress.records.analysis import Analysis, Estimate, Study
+from compress.records.paths import condition
 from compress.report.page import render
 from tests import tiny
 
@@ -92,6 +97,19 @@ def test_prefix_rows_are_there_only_for_a_model_with_a_prefix(demo, tmp_path, mo
         study = attention.study(Lab(checkpoint, tiny.DEMO_DATA, tmp_path / str(expected), 2))
         assert ("encoder TS→P" in {row.path for row in study.rows}) == expected
         assert ("node→P" in dict(study.grids[0].rows)) == expected
+
+
+def test_the_table_of_syntax_tokens_leaves_out_the_users_aliases(lab):
+    schema = lab.examples[0].schema
+    query = f"SELECT count(*) AS takings FROM {schema.tables[0].name} ORDER BY takings"
+    case = Case(0, "", lab.prompts[0], target(query, schema, lab.vocabulary))
+    syntax = [term.text for term in case.target.terms if term.kind == "syntax"]
+    assert "takings" in syntax
+    terms = [GoldTerm(case, "syntax", text) for text in syntax] * 3
+    cut = condition(lab.model.shape, "encoder all", "all")
+    right = np.ones(len(terms), bool)
+    term_probs = TermProbs("", terms, {cut.cuts: right / 2}, {(): right, cut.cuts: ~right})
+    assert set(cells(attention._syntax_grid(term_probs, [cut]))) == set(syntax) - {"takings"}
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
