@@ -39,40 +39,49 @@ def prune(
         raise CompressError(f"--budget is in points, from 0 to 100, not {budget}.")
     if not 0 <= heal <= 1e5:
         raise CompressError(f"--heal is in minutes, from 0 to 100,000, not {heal}.")
-    place, given = Run(run), Plan.read(plan) if plan else None
-    analysis = place.read_analysis()
-    check(given.cuts if given else (), analysis.subject.shape)
+    run_folder = Run(run)
+    given = Plan.read(plan) if plan else None
+    analysis = run_folder.read_analysis()
+    subject = analysis.subject
+    if given:
+        check(given.cuts, subject.shape)
 
     from compress.interventions.lab import Lab
     from compress.model.checkpoints.loading import load
     from compress.model.hardware.distributed import joined
-    from compress.pruning.job import PruneConfig, run_job
+    from compress.pruning.job import PruneConfig, PruneJob
     from compress.report import page, terminal
     from compress.runtime.sessions import check_cuda
 
     context.with_resource(joined(device))
+    # An option overrides what the plan's file states, and that overrides the default.
     target = target or (given.target if given and "target" in given.model_fields_set else device)
+    decoding = given.decoding if given and "decoding" in given.model_fields_set else CONSTRAINED
     runs_on = device if target == "cuda" else "cpu"
     if runs_on == "cuda":
         check_cuda()
-    stated = given.decoding if given and "decoding" in given.model_fields_set else CONSTRAINED
-    decoding = stated.overridden(beams, constrained)
-    order = PruneConfig(
-        given and given.retargeted(target), target, decoding, runs_on, budget, heal, baselines
+    config = PruneConfig(
+        plan=given.retargeted(target) if given else None,
+        target=target,
+        decoding=decoding.overridden(beams, constrained),
+        runs_on=runs_on,
+        budget=budget,
+        healing_minutes=heal,
+        baselines=baselines,
     )
-    subject, sources = analysis.subject, place.read_sources()
+    sources = run_folder.read_sources()
     lab = Lab(
         load(model or sources.model, subject.input_format),
         data or Path(sources.data),
-        place.work,
+        run_folder.work,
         analysis.limit,
         subject.matching,
     )
-    with place.locked():
-        place.check_subject(lab.subject, lab.former_fingerprint)
-        place.write_sources(lab.checkpoint.name, lab.data)
-        proof = run_job(lab, place, order)
-        page.write(place)
-    terminal.show_proof(proof, place)
-    if not proof.met:
+    with run_folder.locked():
+        run_folder.check_subject(lab.subject, lab.former_fingerprint)
+        run_folder.write_sources(lab.checkpoint.name, lab.data)
+        result = PruneJob(lab, run_folder, config).run()
+        page.write(run_folder)
+    terminal.show_proof(result, run_folder)
+    if not result.met:
         raise Exit(MISSED)

@@ -1,0 +1,64 @@
+"""Timing a bundle on the held-out half, beside the unpruned bundle and transformers."""
+
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from compress.bench import backends
+from compress.bench.benchmark_run import BenchmarkRun, machine
+from compress.interventions.lab import Lab
+from compress.pruning.measuring.samples import scaled_size
+from compress.records.cuts import Device, Plan
+from compress.records.timing import Benchmark
+from compress.runtime.translator import default_threads
+
+# transformers is slow, so it is timed on an eighth of the questions, within these bounds.
+_MIN_TRANSFORMERS_QUESTIONS = 12
+_MAX_TRANSFORMERS_QUESTIONS = 60
+
+
+@dataclass(frozen=True)
+class TimedAnswers:
+    """The answers that are scored come from the calls that are timed."""
+
+    benchmark: Benchmark
+    answers: list[str]
+    confidences: list[float]
+    """Both are the bundle's, in the order of the held-out questions."""
+
+
+def benchmark_held_out(
+    lab: Lab, bundle: Callable[[Plan], Path], runs_on: Device, work: Path, plan: Plan
+) -> TimedAnswers:
+    """Has each system answer the held-out half. Temporary files go under `work`."""
+    examples = [lab.examples[index] for index in lab.held_out]
+    run = BenchmarkRun(examples, lab.vocabulary, runs_on, lab.subject.matching)
+    unpruned_questions = max(scaled_size(lab, len(examples)), _MAX_TRANSFORMERS_QUESTIONS)
+    transformers_questions = min(
+        max(len(examples) // 8, _MIN_TRANSFORMERS_QUESTIONS),
+        scaled_size(lab, _MAX_TRANSFORMERS_QUESTIONS),
+    )
+    with tempfile.TemporaryDirectory(dir=work) as folder:
+        pruned = backends.bundle(backends.BUNDLE, bundle(plan))
+        unpruned = backends.bundle(backends.CLEAN_BUNDLE, bundle(plan.only()))
+        systems = [pruned, replace(unpruned, most_questions=unpruned_questions)]
+        not_run = backends.without_prefixes(lab.checkpoint)
+        if not not_run:
+            transformers = backends.transformers(lab.checkpoint, Path(folder), runs_on)
+            systems.append(replace(transformers, most_questions=transformers_questions))
+        timings = run.run(systems, [default_threads()] * len(systems))
+        bundle_timings = timings[0]
+        summaries = [
+            run.summarise(system, system_timings, bundle_timings, lab.scorer)
+            for system, system_timings in zip(systems, timings, strict=True)
+        ]
+    sample = f"the {len(examples):,} held-out questions, shuffled, each asked once"
+    sample += backends.decoding_note(plan.decoding)
+    # The questions were asked in a shuffled order, which this undoes.
+    turns = sorted(range(len(run.order)), key=run.order.__getitem__)
+    return TimedAnswers(
+        Benchmark(machine=machine(runs_on), sample=sample, systems=summaries, not_run=not_run),
+        answers=[bundle_timings.answers[turn] for turn in turns],
+        confidences=[bundle_timings.confidences[turn] for turn in turns],
+    )

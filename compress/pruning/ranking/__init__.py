@@ -1,0 +1,1 @@
+"""Which heads and channels go next: those that do the least for the time that they take."""
