@@ -1,21 +1,27 @@
 """analyze, prune and the report, on the demo model and a few questions."""
 
 import errno
+import io
 import json
 import shutil
+from contextlib import contextmanager, redirect_stdout
+from typing import NamedTuple, get_args
 
 import pytest
 from peft import PrefixTuningConfig, get_peft_model
 from transformers import T5ForConditionalGeneration
 
+import analyses
 from compress import Translator
+from compress.bench import backends
 from compress.cli.main import app
 from compress.cli.prune import MISSED
 from compress.interventions import lab
-from compress.pruning import ladder, search
-from compress.pruning import verdict as proof
+from compress.pruning import job, plans
+from compress.pruning.measuring.timing import Timer
+from compress.pruning.ranking import costs
 from compress.records.analysis import Analysis
-from compress.records.cuts import Plan
+from compress.records.cuts import CONSTRAINED, Module, Plan
 from compress.records.manifest import Manifest
 from compress.records.prune_result import Changed, PruneResult
 from compress.records.run import Run
@@ -29,14 +35,13 @@ HOSTILE = "<script>alert(1)</script>"
 def data(tmp_path_factory):
     """The first two questions on each of four databases, and six to train on."""
     folder = shutil.copytree(tiny.DEMO_DATA, tmp_path_factory.mktemp("spine") / "data")
-    for name, kept in (
-        ("dev", lambda i: i < 100 and i % 25 < 2),
-        ("train_spider", lambda i: i % 12 == 0),
+    for name, keep in (
+        ("dev", lambda index: index < 100 and index % 25 < 2),
+        ("train_spider", lambda index: index % 12 == 0),
     ):
         path = folder / f"{name}.json"
-        path.write_text(
-            json.dumps([q for i, q in enumerate(json.loads(path.read_text())) if kept(i)])
-        )
+        rows = json.loads(path.read_text())
+        path.write_text(json.dumps([row for index, row in enumerate(rows) if keep(index)]))
     return folder
 
 
@@ -50,6 +55,48 @@ def analyzed(data):
 @pytest.fixture
 def run(analyzed, tmp_path):
     return Run(shutil.copytree(analyzed.folder, tmp_path / "run"))
+
+
+def fixed_unit_times(shape, base, milliseconds):
+    """Measured times differ between runs, and the plan with them."""
+    return {module: 1 / (shape.layers(module) * shape.units(module)) for module in get_args(Module)}
+
+
+@contextmanager
+def short_focused_search():
+    """One rung, with a focus. The same data always gives the same plan."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(plans, "SAVINGS", {"cpu": (0.12,)})
+        patch.setattr(plans, "MIN_QUESTIONS_TO_FOCUS", 1)
+        patch.setattr(costs, "unit_times", fixed_unit_times)
+        yield
+
+
+class FirstPrune(NamedTuple):
+    run: Run
+    printed: str
+
+
+@pytest.fixture(scope="module")
+def first_prune(analyzed):
+    run = Run(shutil.copytree(analyzed.folder, analyzed.folder.with_name("pruned")))
+    with short_focused_search(), redirect_stdout(io.StringIO()) as printed:
+        status = app(["prune", str(run.folder), "--budget", "60"], standalone_mode=False)
+    assert not status
+    return FirstPrune(run, printed.getvalue())
+
+
+@pytest.fixture
+def pruned(first_prune, tmp_path):
+    """A copy of the pruned run. Its journal saves a later `prune` much of its work."""
+    return Run(shutil.copytree(first_prune.run.folder, tmp_path / "run"))
+
+
+@pytest.fixture
+def untimed(monkeypatch):
+    """Leaves out the slowest timings: plans side by side, and transformers."""
+    monkeypatch.setattr(Timer, "milliseconds", lambda self, plans: [1.0] * len(plans))
+    monkeypatch.setattr(backends, "without_prefixes", lambda _: {"transformers": "It is slow."})
 
 
 def full_disk(*_):
@@ -130,91 +177,146 @@ def test_a_model_never_tuned_for_sql_is_stopped(data, tmp_path, compress):
     assert "every cut would look free" in status
 
 
-def test_prune_from_search_to_report(run, compress, monkeypatch):
-    monkeypatch.setattr(ladder, "SAVINGS", {"cpu": (0.12,)})
-    monkeypatch.setattr(search, "FOCUS_QUESTIONS", 1)
-    status, printed = compress("prune", run.folder, "--budget", 60)
-    first, plan = PruneResult.read(run.proof), Plan.read(run.plan)
-    assert status == 0
+def test_prune_from_search_to_bundle(first_prune):
+    run, printed = first_prune
+    result = PruneResult.read(run.proof)
     assert printed.strip().startswith("The 60-point budget was met")
-    assert plan.cuts
-    assert first.focus.kept <= first.focus.tokens
-    assert first.pruned_parameters < first.clean_parameters
-    assert [system.questions for system in first.benchmark.systems] == [4, 4, 4]
+    assert "Nothing was pruned" not in printed
+    assert Plan.read(run.plan).cuts
+    assert [rung.name for rung in result.ladder if rung.chosen] == ["12% cut, focused"]
+    assert result.focus.kept <= result.focus.tokens
+    assert result.pruned_parameters < result.clean_parameters
+    assert [system.questions for system in result.benchmark.systems] == [4, 4, 4]
     assert Translator(run.bundle).translate("How many books?", tiny.LIBRARY).endswith("from book")
-    weights = (run.bundle / "weights.bin").read_bytes()
 
+    manifest = Manifest.of(run.bundle)
+    assert (manifest.verdict, manifest.decoding.constrained) == (result.verdict, True)
+    assert manifest.confidence and result.focus.change and not result.pruned_nothing
+    for file in (*run.bundle.iterdir(), *run.folder.glob("[!.]*.*")):
+        assert str(run.folder.parents[1]).encode() not in file.read_bytes()
+        assert str(tiny.DEMO).encode() not in file.read_bytes()
+
+
+def test_the_report_escapes_the_data_and_can_leave_it_out(pruned, compress):
     changed = Changed(
         question=HOSTILE, database=HOSTILE, gold="", clean="", pruned=HOSTILE, fixed=False
     )
-    page = render(run.read_analysis(), first.model_copy(update={"changed": (changed,)}))
+    result = PruneResult.read(pruned.proof).model_copy(update={"changed": (changed,)})
+    page = render(pruned.read_analysis(), result)
     assert HOSTILE not in page
     assert "&lt;script&gt;alert(1)" in page
     assert "http://" not in page and "https://" not in page
     order = [
         "budget was met",
         "each attention path",
-        "The plan",
+        "The plan</h2>",
         "paper's cuts",
         "The baseline beside the bundle",
         "against the share answered",
     ]
     assert sorted(order, key=page.index) == order
 
-    manifest = Manifest.of(run.bundle)
-    assert (manifest.verdict, manifest.decoding.constrained) == (first.verdict, True)
-    assert manifest.confidence and first.focus.change and not first.pruned_nothing
-    for file in (*run.bundle.iterdir(), *run.folder.glob("[!.]*.*")):
-        assert str(run.folder.parents[1]).encode() not in file.read_bytes()
-        assert str(tiny.DEMO).encode() not in file.read_bytes()
-    assert "quotes the data" in run.report.read_text()
-    first.model_copy(update={"changed": (changed,)}).write(run.proof)
-    assert compress("report", run.folder, "--no-text")[0] == 0
-    assert not any(text in run.report.read_text() for text in ("alert(1)", "library", "book"))
+    assert "quotes the data" in pruned.report.read_text()
+    result.write(pruned.proof)
+    assert compress("report", pruned.folder, "--no-text")[0] == 0
+    assert not any(text in pruned.report.read_text() for text in ("alert(1)", "library", "book"))
 
-    (run.bundle / "notes.txt").write_text("mine")
-    assert compress("prune", run.folder, "--budget", 60)[0] == 0
-    assert not (run.folder / "earlier").exists()
 
-    costly = run.folder / first.famous_cuts[-1].plan_file
+def test_the_held_out_gold_queries_change_neither_plan_nor_confidence(
+    first_prune, data, tmp_path, compress, monkeypatch
+):
+    subject = first_prune.run.read_analysis().subject
+    relabelled = shutil.copytree(data, tmp_path / "data")
+    rows = json.loads((relabelled / "dev.json").read_text())
+    for database in subject.held_out_databases:
+        first, second = (row for row in rows if row["db_id"] == database)
+        first["query"], second["query"] = second["query"], first["query"]
+    (relabelled / "dev.json").write_text(json.dumps(rows))
+
+    run = Run(tmp_path / "run")
+    monkeypatch.setattr(analyses, "BRIEF", ("attention", "heads"))  # All that the search reads.
+    assert compress("analyze", "--out", run.folder, "--data", relabelled, "--limit", 4)[0] == 0
+    assert run.read_analysis().subject.data_fingerprint != subject.data_fingerprint
+    config = job.PruneConfig(
+        plan=None,
+        target="cpu",
+        decoding=CONSTRAINED,
+        runs_on="cpu",
+        budget=60,
+        healing_minutes=0,
+        baselines=False,
+    )
+    prune_job = job.PruneJob(
+        analyses.open_lab(data=relabelled, limit=4, work=run.work), run, config
+    )
+    with short_focused_search():
+        choice = prune_job.choose()
+    bundle = prune_job.export(choice)
+
+    assert choice.plan == Plan.read(first_prune.run.plan)
+    assert Manifest.of(bundle).confidence == Manifest.of(first_prune.run.bundle).confidence
+    # So wide a budget takes any rung, so what a tighter one would go by is compared too.
+    first_ladder = PruneResult.read(first_prune.run.proof).ladder
+    for tried, rung in zip(choice.tried, first_ladder, strict=True):
+        assert (tried.trial.change, tried.trial.divergence) == (rung.change, rung.divergence)
+
+
+def test_a_result_is_only_replaced_by_another_that_was_checked(
+    pruned, compress, monkeypatch, untimed
+):
+    weights = (pruned.bundle / "weights.bin").read_bytes()
+    (pruned.bundle / "notes.txt").write_text("mine")
+    with short_focused_search():
+        assert compress("prune", pruned.folder, "--budget", 60)[0] == 0
+    assert not (pruned.folder / "earlier").exists()
+
+    costly = pruned.folder / PruneResult.read(pruned.proof).famous_cuts[-1].plan_file
     with monkeypatch.context() as patch:
-        patch.setattr(proof, "_race", full_disk)
-        assert "No space left" in compress("prune", run.folder, "--plan", costly)[0]
-    assert (run.bundle / "weights.bin").read_bytes() == weights
+        patch.setattr(job, "benchmark_held_out", full_disk)
+        assert "No space left" in compress("prune", pruned.folder, "--plan", costly)[0]
+    assert (pruned.bundle / "weights.bin").read_bytes() == weights
 
-    status, printed = compress("prune", run.folder, "--plan", costly)
+    status, printed = compress("prune", pruned.folder, "--plan", costly)
+    result = PruneResult.read(pruned.proof)
     assert status == MISSED
     assert printed.strip().startswith("The 1-point budget was missed")
-    assert all(own.errors for own in PruneResult.read(run.proof).changed if not own.fixed)
-    assert all(cut.taken for cut in PruneResult.read(run.proof).famous_cuts)
-    assert (run.folder / "earlier/1/bundle/weights.bin").read_bytes() == weights
-    assert (run.bundle / "notes.txt").read_text() == "mine"
+    assert all(answer.errors for answer in result.changed if not answer.fixed)
+    assert all(cut.taken for cut in result.famous_cuts)
+    assert (pruned.folder / "earlier/1/bundle/weights.bin").read_bytes() == weights
+    assert (pruned.bundle / "notes.txt").read_text() == "mine"
+
+
+def test_prune_says_so_when_no_cut_fits_the_budget(pruned, compress, monkeypatch, untimed):
+    monkeypatch.setattr(plans, "SAVINGS", {"cpu": (0.12,)})
+    _, printed = compress("prune", pruned.folder, "--budget", 0)
+    result = PruneResult.read(pruned.proof)
+    assert [rung.name for rung in result.ladder] == ["no cuts", "12% cut"]
+    assert result.pruned_parameters == result.clean_parameters
+    assert "Nothing was pruned" in printed
+    assert "Nothing was pruned" in pruned.report.read_text()
 
 
 def test_a_gpu_plan_removes_whole_sublayers_and_no_cpu_time_is_called_a_gpus(
-    run, compress, monkeypatch
+    pruned, compress, monkeypatch, untimed
 ):
-    monkeypatch.setattr(ladder, "SAVINGS", {"cuda": (0.03,)})
-    assert compress("prune", run.folder, "--target", "cuda", "--budget", 100)[0] == 0
-    plan, result = Plan.read(run.plan), PruneResult.read(run.proof)
+    monkeypatch.setattr(plans, "SAVINGS", {"cuda": (0.03,)})
+    assert compress("prune", pruned.folder, "--target", "cuda", "--budget", 100)[0] == 0
+    plan, result = Plan.read(pruned.plan), PruneResult.read(pruned.proof)
     assert (plan.target, plan.precision) == ("cuda", "fp16")
     assert {kept.for_question / kept.of for kept in result.kept} == {0, 1}
     assert result.benchmark.machine.startswith("CPU")
 
 
-def test_healed_weights_serve_a_later_search(run, compress, monkeypatch):
-    monkeypatch.setattr(ladder, "HEALED_SAVINGS", {"cpu": {0.2: 1}})
+def test_healed_weights_serve_a_later_search(pruned, compress, monkeypatch, untimed):
+    monkeypatch.setattr(plans, "HEALED_SAVINGS", {"cpu": {0.2: 1}})
     with monkeypatch.context() as patch:
-        patch.setattr("compress.pruning.job.prove", full_disk)
-        compress("prune", run.folder, "--heal", 0.03, "--budget", 100)
-    assert compress("prune", run.folder, "--budget", 100, "--baselines")[0] == 0
-    assert (run.healed / f"{Plan.read(run.plan).healed}.safetensors").exists()
-    assert [own.name for own in PruneResult.read(run.proof).baselines] == [
-        "magnitude",
-        "random",
-        "layer dropping",
-    ]
-    assert PruneResult.read(run.proof).healed_baseline.pruned.questions == 4
+        patch.setattr(job, "prove", full_disk)
+        compress("prune", pruned.folder, "--heal", 0.03, "--budget", 100)
+    assert compress("prune", pruned.folder, "--budget", 100, "--baselines")[0] == 0
+    result = PruneResult.read(pruned.proof)
+    assert (pruned.healed / f"{Plan.read(pruned.plan).healed}.safetensors").exists()
+    assert [method.name for method in result.baselines] == ["magnitude", "random", "layer dropping"]
+    assert result.healed_baseline.pruned.questions == 4
 
 
 @pytest.mark.parametrize(
