@@ -63,9 +63,9 @@ def confidence(lab: Lab, *cuts: Cut) -> dict[TokenType, float]:
     Only the terms that the clean model gets right are counted.
     """
     if any(cut.needs_node for cut in cuts):
-        term_probs = lab.node_chances([cuts], "The cut", usual=100)
+        term_probs = lab.node_term_probs([cuts], "The cut", usual=100)
     else:
-        term_probs = lab.chances([cuts], "The cut", shortest=1)
+        term_probs = lab.term_probs([cuts], "The cut", shortest=1)
     means = {kind: term_probs.confidence(cuts, kind) for kind in get_args(TokenType)}
     return {kind: mean for kind, mean in means.items() if mean is not None}
 

@@ -51,12 +51,12 @@ def study(lab: Lab) -> Study:
     rows = list(brief(lab).rows)
     other_paths = _range_conditions(shape, _PATHS_BY_RANGE, SCHEMES)
     rows += measures.confidence(lab, other_paths, "More paths", SHORTEST_SHARE)
-    term_probs = lab.chances([], "", SHORTEST_SHARE)  # All that the rows were computed from.
+    term_probs = lab.term_probs([], "", SHORTEST_SHARE)  # All that the rows were computed from.
 
     from_node = _range_conditions(shape, _PATHS_FROM_SELF_NODE, ["weights"])
     to_node = _range_conditions(shape, _PATHS_TO_SELF_NODE, SCHEMES)
     node_cuts = [corruption.cuts for corruption in from_node + to_node]
-    node_probs = lab.node_chances(node_cuts, "The self-node", _SELF_NODE_QUESTIONS)
+    node_probs = lab.node_term_probs(node_cuts, "The self-node", _SELF_NODE_QUESTIONS)
 
     by_range = [row for row in rows if row.cuts and row.scope in _LAYER_RANGES]
     # A cut of whole attention rows has no scheme, and stands for both.

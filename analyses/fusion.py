@@ -17,7 +17,7 @@ def study(lab: Lab) -> Study:
     conditions = [CLEAN, *by_weights, *by_logits]
     rows = measures.confidence(lab, conditions, "Fusion, by token type", SHORTEST_SHARE)
     rows += measures.end_to_end(lab, [CLEAN, *by_logits], "Fusion, end to end")
-    term_probs = lab.chances([], "", SHORTEST_SHARE)  # All that the rows were computed from.
+    term_probs = lab.term_probs([], "", SHORTEST_SHARE)  # All that the rows were computed from.
     encoder, decoder, joint = (corruption.cuts for corruption in by_weights)
     # What the joint cut costs beyond the sum of what the two cost alone.
     interaction = term_probs.contrast("column", {encoder: 1, decoder: 1, joint: -1, CLEAN.cuts: -1})

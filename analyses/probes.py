@@ -18,11 +18,11 @@ from compress.data.serialise import Prompt, nodes
 from compress.data.tokens import Vocabulary
 from compress.model import forward
 from compress.model.batches import Tokens
-from compress.model.hardware.threads import map_in_threads
+from compress.model.parallel.threads import map_in_threads
 from compress.model.t5 import T5
 from compress.model.vocabulary_subset import VocabularySubset
 from compress.training.loop import Batches, Schedule, optimise, train
-from compress.training.trainable import Whole, trained
+from compress.training.trainable import FullFinetune, trained
 
 _NAMES_PER_QUESTION = 12
 _NAME_BATCH_SIZE, _NAME_EVAL_BATCH_SIZE = 32, 128
@@ -114,7 +114,7 @@ def name_probe(
         torch.manual_seed(0)
         # Two stages, so that what the last third gains tells whether the probe has converged.
         for length in (2 * steps // 3 + 1, steps // 3 + 1):
-            weights = Whole(probe)
+            weights = FullFinetune(probe)
             schedule = Schedule(Batches(length), title, data_parallel=False)
             train(weights, _name_loss, batches, schedule)
             probe = trained(weights)
@@ -152,7 +152,7 @@ def _decode_names(model: T5, names: list[Name]) -> tuple[Tensor, Tokens]:
     source = Tokens.pack([name.ids[:-1] for name in names])
     target = Tokens.pack([[model.start, *name.ids[:-1]] for name in names])
     cross = forward.memory_keys(model, source, torch.cat([name.states for name in names]))
-    return forward.decode_with(model, cross, target), target
+    return forward.decode_with_cross_keys(model, cross, target), target
 
 
 def _name_loss(model: T5, names: list[Name]) -> Tensor:

@@ -11,9 +11,9 @@ from analyses.probes import Probed, encode, link_probes, name_probe
 from analyses.samples import enough_to_train_probe, probe_test_questions, probe_training_set
 from compress.errors import CompressError
 from compress.interventions.lab import Lab
+from compress.model import device
 from compress.model.checkpoints.conversion import convert
 from compress.model.checkpoints.loading import load
-from compress.model.hardware import device
 from compress.model.t5 import T5
 from compress.progress import console
 from compress.records.analysis import Estimate, Grid, Study

@@ -107,7 +107,7 @@ def _probe(train: LabelledColumns, test: LabelledColumns, layers: int) -> tuple[
     discrepancy = abs(relevant / other - other / relevant + relevant - other)
     largest = np.sort(discrepancy)[-_MIN_FEATURES:]
     selected = discrepancy >= min(_MIN_DISCREPANCY, largest[0])
-    probe = LogisticRegression(C=1.0, max_iter=_MAX_ITERATIONS)
+    probe = LogisticRegression(max_iter=_MAX_ITERATIONS)
     probe.fit(train_features[:, selected], train.relevant)
     probs = probe.predict_proba(test_features[:, selected])[:, 1]
     return probs, probe.n_iter_[0] < _MAX_ITERATIONS

@@ -57,12 +57,12 @@ def study(lab: Lab) -> Study:
         *(section.restored for section in _SECTIONS.values()),
         *dirty_context.values(),
     ]
-    node_probs = lab.node_chances(node_patches, "States, by name", _SELF_NODE_QUESTIONS)
+    node_probs = lab.node_term_probs(node_patches, "States, by name", _SELF_NODE_QUESTIONS)
     syntax_patches = [
         *(_SECTIONS[name].embeddings for name in _SYNTAX_SECTIONS),
         *(_SECTIONS[name].encodings for name in _SYNTAX_SECTIONS),
     ]
-    syntax_probs = lab.chances(syntax_patches, "States, for syntax", SHORTEST_SHARE)
+    syntax_probs = lab.term_probs(syntax_patches, "States, for syntax", SHORTEST_SHARE)
 
     node, context = _SECTIONS["self-node"], _SECTIONS["structure context"]
     return Study(

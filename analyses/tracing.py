@@ -24,7 +24,7 @@ _CORRUPTED_TEXT = Patch("T", "T", "T")
 
 def study(lab: Lab) -> Study:
     """Traces a sample of the nodes that the model gets wrong without the text's embeddings."""
-    node_probs = lab.node_chances([_CORRUPTED_TEXT], "Names that need the question", _QUESTIONS)
+    node_probs = lab.node_term_probs([_CORRUPTED_TEXT], "Names that need the question", _QUESTIONS)
     candidates = _cases_that_need_the_text(node_probs)
     rng = random.Random(0)
     cases = rng.sample(candidates, min(lab.size(_TRACED_NODES), len(candidates)))

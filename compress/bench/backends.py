@@ -13,7 +13,7 @@ from compress.records.cuts import GREEDY, Decoding, Device
 from compress.records.manifest import Manifest
 
 BUNDLE = "bundle"
-CLEAN_BUNDLE = "clean model, our runtime"
+UNPRUNED_BUNDLE = "clean model, our runtime"
 _LIMIT = {"limit": MAX_NEW_TOKENS}
 
 
@@ -66,7 +66,7 @@ def decoding_note(decoding: Decoding) -> str:
     return f". Our runtime's decoding: {decoding}. The others': greedy"
 
 
-def without_prefixes(checkpoint: Checkpoint) -> dict[str, str]:
+def blocked_by_prefix(checkpoint: Checkpoint) -> dict[str, str]:
     """The systems that cannot run the checkpoint because of its learned prefix, with the reason."""
     if not checkpoint.model.shape.prefixed:
         return {}

@@ -160,7 +160,7 @@ class BenchmarkRun:
         )
 
     def _questions_for(self, backend: Backend) -> list[Question]:
-        return self.questions[: backend.most_questions]
+        return self.questions[: backend.max_questions]
 
     def _score(self, timings: Timings, scorer: Scorer) -> list[Verdict]:
         answered = zip(self.examples, timings.answers, strict=False)

@@ -27,7 +27,7 @@ class Backend:
     options: dict[str, Any] = field(default_factory=dict)
     """Keyword arguments for the loader."""
     python: Path = Path(sys.executable)
-    most_questions: int | None = None
+    max_questions: int | None = None
     """A slow system may answer only the first of the questions."""
 
 

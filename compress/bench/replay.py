@@ -11,7 +11,7 @@ import numpy as np
 
 from compress.data.serialise import Prompt
 from compress.decoding.greedy import OutputLayer
-from compress.decoding.speculative.drafter import Tree
+from compress.decoding.speculative.drafter import DraftTree
 from compress.records.cuts import Device
 from compress.runtime.bundle_files import BundleFiles
 from compress.runtime.engine import load_backend
@@ -93,8 +93,8 @@ class _ForcedDecodeState:
         self.tree = self._next_draft()
         return list(range(accepted))
 
-    def _next_draft(self) -> Tree:
+    def _next_draft(self) -> DraftTree:
         """The answer's next tokens, as a tree with no branches."""
         tokens = self._remaining[:_DRAFTED_TOKENS]
         parents = list(range(-1, len(tokens) - 1))
-        return Tree(tokens, parents, [])
+        return DraftTree(tokens, parents, [])

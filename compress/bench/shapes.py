@@ -6,9 +6,9 @@ import torch
 from transformers import T5Config, T5ForConditionalGeneration
 
 from compress.bench.process import Backend
+from compress.model import device
 from compress.model.checkpoints.conversion import convert
 from compress.model.checkpoints.loading import Checkpoint
-from compress.model.hardware import device
 
 SHAPES = {
     "t5-small": {"d_model": 512, "d_ff": 2048, "num_layers": 6, "num_heads": 8},

@@ -171,7 +171,7 @@ def _peers(
     """The peers that can run here, with transformers last, and why each of the others cannot."""
     if config.decodings:
         return [], {}
-    if not_run := backends.without_prefixes(checkpoint):
+    if not_run := backends.blocked_by_prefix(checkpoint):
         return [], not_run
     transformers = backends.transformers(checkpoint, folder, config.device)
     converted, not_run = backends.peers(transformers, config.peers_python, config.device)
@@ -180,7 +180,7 @@ def _peers(
             if failure := run.failure(peer):
                 not_run[peer.name] = failure
     runnable = [
-        replace(peer, most_questions=_SLOW_QUESTIONS) if "fp32" in peer.name else peer
+        replace(peer, max_questions=_SLOW_QUESTIONS) if "fp32" in peer.name else peer
         for peer in (*converted, transformers)
         if peer.name not in not_run
     ]
@@ -195,7 +195,7 @@ def _lineup(
     config: BenchmarkConfig,
 ) -> _Lineup:
     if config.shape:  # No draft would match a random model's tokens.
-        undrafted = backends.bundle(backends.CLEAN_BUNDLE, unpruned, drafts=False)
+        undrafted = backends.bundle(backends.UNPRUNED_BUNDLE, unpruned, drafts=False)
         return _Lineup(
             bundles=[shapes.with_typical_length(undrafted)],
             variants=[],
@@ -203,7 +203,7 @@ def _lineup(
         )
     bundles = [
         backends.bundle(backends.BUNDLE, bundle),
-        backends.bundle(backends.CLEAN_BUNDLE, unpruned),
+        backends.bundle(backends.UNPRUNED_BUNDLE, unpruned),
         *(backends.bundle(f"{path.resolve().parent.name}/{path.name}", path) for path in also),
     ]
     variants = []

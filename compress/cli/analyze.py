@@ -40,7 +40,7 @@ def analyze(
     from analyses import BRIEF, STUDIES, check_name, open_lab, run_study
     from analyses.conclusions.findings import findings
     from analyses.conclusions.takeaways import takeaways
-    from compress.model.hardware.distributed import joined
+    from compress.model.parallel.distributed import joined
     from compress.records.analysis import Analysis
     from compress.records.run import Run
     from compress.report import page, terminal
@@ -53,7 +53,7 @@ def analyze(
     else:
         names = [check_name(name.strip()) for name in studies.split(",")]
     run = Run(out)
-    run.check_ours()
+    run.check_writable()
     if data is None:
         data = Path(run.read_sources().data) if run.analysis.exists() else DEMO_DATA
     context.with_resource(joined(device))
@@ -69,7 +69,7 @@ def analyze(
             analysis = run.read_analysis()
             results = dict(analysis.studies)
             same_limit = analysis.limit == limit
-        lab.check_clean_accuracy()
+        lab.check_baseline_accuracy()
         run.write_sources(lab.checkpoint.name, data)
         for name in names:
             # A study's brief form is part of its whole one, and never replaces it.

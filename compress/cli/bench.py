@@ -41,7 +41,7 @@ def bench(
 ) -> None:
     """Time a bundle beside the clean model and the peers."""
     from compress.bench.suite import BenchmarkConfig, benchmark
-    from compress.model.hardware.device import use
+    from compress.model.device import use
     from compress.report import terminal
     from compress.runtime.translator import default_threads
 

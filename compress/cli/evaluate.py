@@ -141,7 +141,7 @@ def _generate(
         outcomes = engine.answer_many(requests, default_threads())
     else:
         from compress.model.checkpoints.loading import load
-        from compress.model.hardware.device import use
+        from compress.model.device import use
         from compress.model.inference.backend import checkpoint_pipeline
 
         use(device)

@@ -53,7 +53,7 @@ def finetune(
         raise CompressError("--align reads the tables' cells, which --no-values forbids.")
 
     from compress.model.checkpoints.loading import load
-    from compress.model.hardware.distributed import joined
+    from compress.model.parallel.distributed import joined
     from compress.progress import console
     from compress.records.tuning import Recipe
     from compress.report import terminal
@@ -71,4 +71,4 @@ def finetune(
     saving_seconds = min(loading_seconds, _MAX_SAVING_SHARE * 60 * (minutes or 0))
     budget = Budget(minutes, started, saving_seconds) if minutes else None
     result = run.finetune(checkpoint, data, out, recipe, budget)
-    terminal.show_tuning(result, out)
+    terminal.show_finetune_result(result, out)

@@ -48,7 +48,7 @@ def prune(
 
     from compress.interventions.lab import Lab
     from compress.model.checkpoints.loading import load
-    from compress.model.hardware.distributed import joined
+    from compress.model.parallel.distributed import joined
     from compress.pruning.job import PruneConfig, PruneJob
     from compress.report import page, terminal
     from compress.runtime.sessions import check_cuda
@@ -82,6 +82,6 @@ def prune(
         run_folder.write_sources(lab.checkpoint.name, lab.data)
         result = PruneJob(lab, run_folder, config).run()
         page.write(run_folder)
-    terminal.show_proof(result, run_folder)
+    terminal.show_prune_result(result, run_folder)
     if not result.met:
         raise Exit(MISSED)

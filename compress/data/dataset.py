@@ -16,7 +16,7 @@ def has_split(folder: Path, split: str) -> bool:
     return split in _split_loaders(folder)
 
 
-def is_users_own(folder: Path) -> bool:
+def is_custom_dataset(folder: Path) -> bool:
     """Whether the folder holds a custom data set, for which no figures are published."""
     return not spider.splits(folder) and not wikisql.splits(folder)
 

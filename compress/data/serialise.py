@@ -133,18 +133,18 @@ class Serialiser:
         database: Path | None,
         vocabulary: Vocabulary,
         matching: Matching = "exact",
-        most: int = MAX_TOKENS,
+        max_tokens: int = MAX_TOKENS,
     ) -> None:
-        """`most` limits a prompt's tokens. It may exceed `MAX_TOKENS` if each is then narrowed."""
-        self.schema, self._max_tokens = schema, most
+        """`max_tokens` may exceed `MAX_TOKENS` if each prompt is then narrowed."""
+        self.schema, self._max_tokens = schema, max_tokens
         self._vocabulary, self._lead = vocabulary, _LEADS[vocabulary.input_format]
         # T5 tokenises word by word, so pieces cut at spaces join up to the whole text's tokens.
         self._piece_ids = {
             text: vocabulary.encode(text) for text, _ in _pieces(self._lead, schema, {})
         }
         self._schema_ids = self._encode(schema, {})
-        self._check_length(len(self._schema_ids), most)
-        if most > MAX_TOKENS:
+        self._check_length(len(self._schema_ids), max_tokens)
+        if max_tokens > MAX_TOKENS:
             # No narrowing splits a table, so fail before the scan for values, which can be long.
             widest = max(schema.tables, key=lambda table: len(table.columns))
             self._check_length(len(self._encode(Schema(schema.db_id, (widest,)), {})), MAX_TOKENS)

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Literal, NamedTuple
 
-from compress.data.tokens import Vocabulary, model_style
+from compress.data.sql_text import model_style
+from compress.data.tokens import Vocabulary
 from compress.db.dialect import KEYWORDS, STRING, functions
 from compress.db.schema import Schema
 

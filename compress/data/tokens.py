@@ -7,7 +7,6 @@ from functools import cache, lru_cache
 from anyascii import anyascii
 from tokenizers import Regex, Tokenizer, pre_tokenizers
 
-from compress.db.dialect import STRING
 from compress.errors import CompressError
 from compress.records.cuts import InputFormat
 
@@ -15,10 +14,6 @@ MAX_NEW_TOKENS = 200
 """An answer that has not ended by then is cut off."""
 
 _MAX_PIECE_CHARACTERS = 16
-_QUERY_START = re.compile(r"[\s(]*(select|with)\s(?!$)", re.IGNORECASE)
-_CAPTURED_STRING = re.compile(f"({STRING.pattern})")
-_STRING_OR_COMMENT = re.compile(rf"(?P<string>{STRING.pattern})|--.*|/\*(?s:.*?)\*/")
-"""Strings are matched too, so that `--` inside one does not start a comment."""
 
 
 class Vocabulary:
@@ -110,27 +105,3 @@ class Vocabulary:
             if form.isspace() or self.decode(self.encode(f"a{form}a")) == f"a{form}a":
                 return form
         return "/" if character == "\\" else "-"
-
-
-def without_database_name(text: str) -> str:
-    """Strips the `db_id |` that PICARD's checkpoints write before the SQL.
-
-    A name can hold any sign, so it is recognised by the query that starts after the bar.
-    """
-    name, bar, sql = text.partition("|")
-    is_lead = bar and _QUERY_START.match(sql) and not _QUERY_START.match(name)
-    return sql.lstrip() if is_lead else text
-
-
-def model_style(query: str) -> str:
-    """Normalises SQL to the style that the model writes.
-
-    That is lower case outside quotes, no comments, single spaces, and none before a comma.
-    """
-    uncommented = _STRING_OR_COMMENT.sub(lambda match: match["string"] or " ", query)
-    # The parts alternate: outside a string, a string, outside a string, and so on.
-    parts = _CAPTURED_STRING.split(uncommented.strip().rstrip(";"))
-    for outside in range(0, len(parts), 2):
-        # T5 has a token for "<" only after a space.
-        parts[outside] = parts[outside].lower().replace("<", " <")
-    return " ".join("".join(parts).split()).replace(" , ", ", ")

@@ -6,8 +6,8 @@ from collections.abc import Collection
 
 from compress.db.database import Database
 from compress.db.index_file import Cell, IndexFile, indexed_cells
+from compress.db.results import Bookmarks, ColumnProfile
 from compress.db.schema import Place, Schema
-from compress.db.sqlite.scanning import Bookmarks, ColumnProfile
 from compress.errors import CompressError, CompressWarning
 
 MAX_CELLS = 5_000_000

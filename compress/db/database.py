@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from compress.db.results import Bookmarks, ColumnProfile, Rows, Value
 from compress.db.schema import Place, Schema
 from compress.db.sqlite import connection, queries, reflection, scanning
 from compress.db.sqlite.connection import Version
-from compress.db.sqlite.queries import MAX_ROWS, SECONDS, Rows
-from compress.db.sqlite.scanning import Bookmarks, ColumnProfile, Value
+from compress.db.sqlite.queries import MAX_ROWS, SECONDS
 from compress.errors import CompressError
 
 

@@ -13,9 +13,9 @@ from threading import Lock
 from typing import NamedTuple, Self
 
 from compress.db.database import Database
+from compress.db.results import Bookmarks
 from compress.db.schema import Place, Schema
 from compress.db.sqlite.connection import connect
-from compress.db.sqlite.scanning import Bookmarks
 from compress.db.words import words
 from compress.errors import CompressError
 

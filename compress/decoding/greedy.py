@@ -9,11 +9,11 @@ import numpy as np
 from compress.data.serialise import Prompt
 from compress.data.tokens import Vocabulary
 from compress.decoding.literals.hold import StringHold
-from compress.decoding.speculative.drafter import Drafter, Tree
+from compress.decoding.speculative.drafter import Drafter, DraftTree
 
-UNSEEN = -1
+MASKED = -1
 """The distance from a node of a tree to a key that it does not attend to."""
-UNPLACED = -2
+NO_POSITION = -2
 """The distance to a key of a learned prefix that has no position."""
 
 OutputLayer = Callable[[np.ndarray], np.ndarray]
@@ -24,7 +24,7 @@ class DecodeState(Protocol):
     """One answer as it grows. A backend runs its `tree`, and tells it what the model chose."""
 
     prompt: Prompt
-    tree: Tree
+    tree: DraftTree
     shortlist: list[int] | None
 
     @property
@@ -58,7 +58,7 @@ class GreedyDecoder:
         self.answer: list[int] = []
         self.finals: list[np.ndarray] = []
         """The final hidden state that each token of the answer was chosen from."""
-        self.tree = drafter.first_draft(start) if drafter else Tree([start], [-1], [])
+        self.tree = drafter.first_draft(start) if drafter else DraftTree([start], [-1], [])
 
     @property
     def done(self) -> bool:
@@ -83,7 +83,7 @@ class GreedyDecoder:
             hypotheses = self.drafter.advance(tree.hypotheses[node], token)
             self.tree = self.drafter.draft(self.answer, hypotheses)
         else:
-            self.tree = Tree([token], [-1], [])
+            self.tree = DraftTree([token], [-1], [])
         return path
 
     def _token_in_string(self, chosen: int, final: np.ndarray, output: OutputLayer) -> int:

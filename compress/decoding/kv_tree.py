@@ -7,8 +7,8 @@ from typing import Protocol
 
 import numpy as np
 
-from compress.decoding.greedy import UNPLACED, UNSEEN
-from compress.decoding.speculative.drafter import MAX_GUESSES
+from compress.decoding.greedy import MASKED, NO_POSITION
+from compress.decoding.speculative.drafter import MAX_DRAFT_NODES
 
 TokenPath = tuple[int, ...]
 """A prefix of an answer, without the decoder's start token."""
@@ -25,7 +25,7 @@ def tree_distances(
     """[node, key]: how far back each of the `cached` entries, and then each node, is from a node.
 
     This is a step's tree attention mask and its relative positions in one: a key that is not the
-    node's ancestor is `UNSEEN`, and the first `unplaced` keys are `UNPLACED`.
+    node's ancestor is `MASKED`, and the first `unplaced` keys are `NO_POSITION`.
 
     A node comes after its parent, and a root's parent is -1. A root follows all the cached entries,
     unless `histories` lists for each root those that it follows, the oldest first.
@@ -41,8 +41,8 @@ def tree_distances(
         else:
             rows[node, histories[node]] = np.arange(len(histories[node]), 0, -1)
         rows[node, cached + node] = 0
-    np.maximum(rows, UNSEEN, out=rows)
-    rows[:, :unplaced] = UNPLACED
+    np.maximum(rows, MASKED, out=rows)
+    rows[:, :unplaced] = NO_POSITION
     return rows
 
 
@@ -51,7 +51,7 @@ class KVCache(Protocol):
 
     start: int
     """The decoder's start token."""
-    front: int
+    prefix_length: int
     """The number of entries of a learned prefix, which come first and stay."""
     placed: bool
     """Whether those entries have positions, as earlier tokens would."""
@@ -99,12 +99,12 @@ class KVTree:
             self.feed(paths[1:])
             return
         missing = sorted(needed.difference(self._cached))  # Parents sort before their children.
-        for first in range(0, len(missing), MAX_GUESSES):
-            self._step(missing[first : first + MAX_GUESSES], needed)
+        for first in range(0, len(missing), MAX_DRAFT_NODES):
+            self._step(missing[first : first + MAX_DRAFT_NODES], needed)
 
     def _step(self, new: list[TokenPath], needed: set[TokenPath]) -> None:
         """Feeds the last token of each `new` path, keeping only the `needed` entries."""
-        front = self._cache.front
+        front = self._cache.prefix_length
         kept = {path: entry for entry, path in enumerate(self._cached, front) if path in needed}
         tokens = [path[-1] if path else self._cache.start for path in new]
         distances = self._distances(list(kept), new)
@@ -113,7 +113,7 @@ class KVTree:
         self._finals.update(zip(new, finals, strict=True))
 
     def _distances(self, kept: list[TokenPath], new: list[TokenPath]) -> np.ndarray:
-        front = self._cache.front
+        front = self._cache.prefix_length
         entries = {path: entry for entry, path in enumerate(kept, front)}
         nodes: dict[TokenPath, int] = {}
         parents, histories = [], {}

@@ -50,10 +50,10 @@ class DecoderBackend(Protocol):
     def decode(self, states: Sequence[DecodeState]) -> list[OpenKVTree]:
         """Runs each to its end, and gives a way to go on from its answer."""
 
-    def branching(self, state: DecodeState) -> OpenKVTree:
+    def open_kv_tree(self, state: DecodeState) -> OpenKVTree:
         """The same, with nothing decoded yet."""
 
-    def listed_logits(self, finals: np.ndarray, tokens: Sequence[int]) -> np.ndarray: ...
+    def shortlist_logits(self, finals: np.ndarray, tokens: Sequence[int]) -> np.ndarray: ...
 
     def embeddings(self, tokens: Sequence[int]) -> np.ndarray: ...
 
@@ -137,14 +137,15 @@ class Pipeline:
         jobs, decoding = [self._job(*request) for request in requests], self._settings.decoding
         states = [job.greedy for job in jobs]
         if decoding.beams > 1:
-            branchings = [self.backend.branching(state) for state in states]
+            tree_openers = [self.backend.open_kv_tree(state) for state in states]
         else:
-            branchings = self.backend.decode(states)
+            tree_openers = self.backend.decode(states)
         return [
             self._outcome(
-                job, best_candidate(job, decoding, branching, self._settings.min_repair_confidence)
+                job,
+                best_candidate(job, decoding, open_kv_tree, self._settings.min_repair_confidence),
             )
-            for job, branching in zip(jobs, branchings, strict=True)
+            for job, open_kv_tree in zip(jobs, tree_openers, strict=True)
         ]
 
     def _job(self, question: str, path: Path, schema: Schema | None) -> Job:
@@ -186,7 +187,7 @@ class Pipeline:
             sources,
             links.evidence,
             shortlist,
-            backend.listed_logits,
+            backend.shortlist_logits,
         )
 
     def _outcome(self, job: Job, candidate: Candidate) -> Outcome:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from sqlglot.tokens import TokenType
 
-from compress.data.tokens import Vocabulary, without_database_name
+from compress.data.sql_text import without_database_name
+from compress.data.tokens import Vocabulary
 from compress.db.dialect import Edit, apply_edits, quote_text
 from compress.db.schema import Schema
 from compress.decoding.literals.conditions import conditions

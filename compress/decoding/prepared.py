@@ -10,9 +10,9 @@ from compress.data.serialise import Serialiser
 from compress.data.tokens import Vocabulary
 from compress.db.annotations import annotations_path
 from compress.db.database import Database
+from compress.db.results import ColumnProfile
 from compress.db.schema import Place, Schema
 from compress.db.sqlite.queries import Compiler
-from compress.db.sqlite.scanning import ColumnProfile
 from compress.decoding.speculative.lexicon import SchemaNames
 from compress.linking.features import name_parts
 from compress.linking.linker import Linker

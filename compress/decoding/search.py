@@ -36,7 +36,7 @@ class Job:
     sources: LiteralSources | None
     evidence: QuestionFeatures
     shortlist: list[int]
-    listed_logits: Callable[[np.ndarray, Sequence[int]], np.ndarray]
+    shortlist_logits: Callable[[np.ndarray, Sequence[int]], np.ndarray]
 
 
 class Candidate:
@@ -64,7 +64,7 @@ class Candidate:
             return None
         job, tokens = self._job, self._processed.tokens
         rivals = sorted({*job.shortlist, *self.ids})
-        logits = job.listed_logits(self._finals(), rivals)
+        logits = job.shortlist_logits(self._finals(), rivals)
         features = {
             **model_doubt(logits, rivals, self.ids, job.greedy.vocabulary),
             **literal_doubt(self._processed, job.mentions),
@@ -85,18 +85,18 @@ class Candidate:
 
 
 def best_candidate(
-    job: Job, decoding: Decoding, branching: OpenKVTree, min_repair_confidence: float
+    job: Job, decoding: Decoding, open_kv_tree: OpenKVTree, min_repair_confidence: float
 ) -> Candidate:
     """Beam search needs no greedy answer. The decoder is opened again only if it is needed."""
     with ExitStack() as stack:
-        branches = cache(lambda: stack.enter_context(branching()))
+        kv_tree = cache(lambda: stack.enter_context(open_kv_tree()))
 
         def candidate(ids: TokenPath, repaired: bool) -> Candidate:
-            beginnings = [ids[:length] for length in range(len(ids))]
-            return Candidate(job, ids, lambda: branches().finals(beginnings), repaired)
+            paths = [ids[:length] for length in range(len(ids))]
+            return Candidate(job, ids, lambda: kv_tree().finals(paths), repaired)
 
         if decoding.beams > 1:
-            best, *others = _beams(job.greedy, branches(), decoding.beams)
+            best, *others = _beams(job.greedy, kv_tree(), decoding.beams)
             first = candidate(best, repaired=False)
         else:
             first, others = (
@@ -105,7 +105,7 @@ def best_candidate(
             )
         chosen = first
         if decoding.constrained and (first.error or first.missing_cells):
-            rivals = (candidate(ids, True) for ids in _alternatives(job, branches(), first, others))
+            rivals = (candidate(ids, True) for ids in _alternatives(job, kv_tree(), first, others))
             valid = next((rival for rival in rivals if not rival.error), None)
             bar = max(min_repair_confidence, confidence(first.features, DEFAULT_WEIGHTS))
             # By the built-in weights, so that calibrating a bundle never changes its SQL.
@@ -115,18 +115,18 @@ def best_candidate(
         return chosen
 
 
-def _beams(greedy: GreedyDecoder, branches: KVTree, width: int) -> list[TokenPath]:
+def _beams(greedy: GreedyDecoder, kv_tree: KVTree, width: int) -> list[TokenPath]:
     def held(answer: TokenPath, logits: np.ndarray) -> int | None:
         quote = reduce(greedy.vocabulary.open_quote, answer, "")
         if not quote or not greedy.hold:
             return None
         return greedy.hold.next_token(answer, quote, int(logits.argmax()), lambda: logits)
 
-    return beam_search(branches, width, greedy.end, greedy.limit, held)
+    return beam_search(kv_tree, width, greedy.end, greedy.limit, held)
 
 
 def _alternatives(
-    job: Job, branches: KVTree, failed: Candidate, beams: Sequence[TokenPath]
+    job: Job, kv_tree: KVTree, failed: Candidate, beams: Sequence[TokenPath]
 ) -> Iterator[TokenPath]:
     yield from beams
     greedy, database = job.greedy, job.database
@@ -138,7 +138,7 @@ def _alternatives(
 
     guard = Guard(fault, database.schema, greedy.vocabulary, failed.ids)
     repair = Repair(
-        branches, guard, greedy.vocabulary, failed.ids, greedy.limit, greedy.drafter, greedy.hold
+        kv_tree, guard, greedy.vocabulary, failed.ids, greedy.limit, greedy.drafter, greedy.hold
     )
     if found := repair.search():
         yield found

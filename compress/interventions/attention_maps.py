@@ -13,7 +13,7 @@ from compress.data.tokens import Vocabulary
 from compress.interventions.cases import uniquely_named
 from compress.model import forward
 from compress.model.batches import Tokens, teacher_forced_batch
-from compress.model.hardware.threads import map_in_threads
+from compress.model.parallel.threads import map_in_threads
 from compress.model.t5 import T5, Sublayer
 
 _INPUT_SECTIONS = ("text", "self", "context", "others")

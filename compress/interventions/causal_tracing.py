@@ -10,7 +10,7 @@ from compress.data.serialise import Prompt
 from compress.interventions.sweep import corrupted_embeddings
 from compress.model import forward
 from compress.model.batches import Tokens, teacher_forced_batch
-from compress.model.hardware.threads import map_in_threads
+from compress.model.parallel.threads import map_in_threads
 from compress.model.t5 import T5
 
 _MAX_BATCH_TOKENS = 1200

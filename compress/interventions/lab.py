@@ -8,7 +8,7 @@ from itertools import batched, chain
 from pathlib import Path
 
 from compress.data import sampling
-from compress.data.dataset import fingerprint, has_split, is_users_own, load_split
+from compress.data.dataset import fingerprint, has_split, is_custom_dataset, load_split
 from compress.data.example import Example
 from compress.data.serialise import serialise
 from compress.db.database import Database
@@ -19,8 +19,8 @@ from compress.interventions.sweep import Intervention
 from compress.interventions.term_probs import TermProbs, measure_term_probs
 from compress.linking.filtering import fit_by_spelling
 from compress.model.checkpoints.loading import Checkpoint
-from compress.model.hardware import distributed
-from compress.model.inference.generation import generate_under
+from compress.model.inference.generation import generate_under_cuts
+from compress.model.parallel import distributed
 from compress.progress import track
 from compress.records.analysis import Subject
 from compress.records.cuts import Cut, Matching
@@ -64,7 +64,7 @@ class Lab:
             self.vocabulary,
             self.model.embeddings,
         )
-        self.metric: Metric = "strict execution" if is_users_own(data) else "execution"
+        self.metric: Metric = "strict execution" if is_custom_dataset(data) else "execution"
         """What a budget is judged by."""
         is_held_out = sampling.held_out(self.examples)
         self.choosing = [index for index, held in enumerate(is_held_out) if not held]
@@ -181,7 +181,9 @@ class Lab:
         conditions_per_job = _ANSWERS_AT_A_TIME // len(questions)
         wanted = [conditions[index] for index in missing]
         jobs = [list(job) for job in batched(wanted, conditions_per_job)]
-        results = distributed.spread(partial(generate_under, prompts=prompts), self.model, jobs)
+        results = distributed.spread(
+            partial(generate_under_cuts, prompts=prompts), self.model, jobs
+        )
         for outputs in chain.from_iterable(track(results, title, len(jobs))):
             yield {
                 index: unaided_sql(ids, prompt.schema, self.vocabulary)
@@ -207,7 +209,7 @@ class Lab:
         """The accuracy `after` minus that `before`, in points, with its interval."""
         return compare([self.examples[index] for index in questions], before, after, metric)
 
-    def check_clean_accuracy(self) -> None:
+    def check_baseline_accuracy(self) -> None:
         """Refuses a model that answers almost nothing correctly before any cut."""
         # A very small sample can be all wrong by chance, so a second one must agree.
         for questions in (self.sample(), self.sample(size=_SECOND_SAMPLE)):
@@ -238,7 +240,7 @@ class Lab:
             description += f", from the {pool_size:,} shortest of {total:,}"
         return [self._gold_cases[index] for index in questions], description
 
-    def chances(
+    def term_probs(
         self, interventions: Sequence[Intervention], title: str, shortest: float
     ) -> TermProbs:
         """The probability of each gold term in `cases(shortest)`, under each intervention.
@@ -257,7 +259,7 @@ class Lab:
         self._term_probs_by_share[shortest] = measured
         return measured
 
-    def node_chances(
+    def node_term_probs(
         self, interventions: Sequence[Intervention], title: str, usual: int
     ) -> TermProbs:
         """The probability of each node that a gold query names, while it is the self-node.

@@ -38,7 +38,7 @@ def end_to_end(
 
 def confidence(lab: Lab, conditions: Sequence[Condition], title: str, shortest: float) -> list[Row]:
     """The confidence in each token type under each condition, on `lab.cases(shortest)`."""
-    term_probs = lab.chances([condition.cuts for condition in conditions], title, shortest)
+    term_probs = lab.term_probs([condition.cuts for condition in conditions], title, shortest)
     cases, _ = lab.cases(shortest)
     questions = [case.question for case in cases]
     counted = {kind: term_probs.counted(kind) for kind in get_args(TokenType)}

@@ -7,9 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from compress.model import forward
+from compress.model import device, forward
 from compress.model.batches import Batch, Tokens
-from compress.model.hardware import device
 from compress.model.t5 import T5, Sublayer
 
 _SECTIONS = 2

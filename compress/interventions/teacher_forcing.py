@@ -15,7 +15,7 @@ from compress.data.terms import Target
 from compress.interventions.sweep import Intervention, Patch, Sweep
 from compress.model import forward
 from compress.model.batches import teacher_forced_batch
-from compress.model.hardware.threads import map_in_threads
+from compress.model.parallel.threads import map_in_threads
 from compress.model.t5 import T5
 from compress.model.vocabulary_subset import VocabularySubset, likeliest_anywhere
 from compress.records.analysis import TokenType

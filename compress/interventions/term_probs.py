@@ -14,7 +14,7 @@ from compress.interventions.cases import Case
 from compress.interventions.sweep import Intervention
 from compress.interventions.teacher_forcing import Probabilities, probabilities
 from compress.model.batches import batches
-from compress.model.hardware import distributed
+from compress.model.parallel import distributed
 from compress.model.t5 import T5
 from compress.progress import track
 from compress.records.analysis import Estimate, TokenType

@@ -120,7 +120,7 @@ class LinkScores:
     """The linker's output for one question."""
 
     schema: Schema
-    chances: np.ndarray
+    probs: np.ndarray
     """[N, role]: the probability that each name has each role."""
     choice_odds: list[float]
     """How much likelier each of the draft model's choices is than its n-grams say."""
@@ -128,17 +128,17 @@ class LinkScores:
 
     def without_tables(self, unwanted: Set[str]) -> "LinkScores":
         """Scales these tables' probabilities down, so they rank last and no focus keeps them."""
-        probs = self.chances.copy()
+        probs = self.probs.copy()
         tables = [self.schema.tables[table].name for table, _ in self.schema.places]
         probs[[table in unwanted for table in tables]] *= _UNWANTED_FACTOR
-        return replace(self, chances=probs)
+        return replace(self, probs=probs)
 
     def shown(self, focus: Focus) -> Shown:
         """Selects the tables and columns that reach the thresholds of a focus.
 
         The likeliest table always stays, and so does each table's likeliest column.
         """
-        needed = self.chances[:, Role.NEEDED].tolist()
+        needed = self.probs[:, Role.NEEDED].tolist()
         table_probs, column_probs, start = [], [], 0
         for table in self.schema.tables:
             end = start + 1 + len(table.columns)
@@ -156,7 +156,7 @@ class LinkScores:
     def ranking(self) -> list[int]:
         """The tables, the likeliest first."""
         table_rows = [index for index, (_, column) in enumerate(self.schema.places) if column < 0]
-        return np.argsort(-self.chances[table_rows, Role.NEEDED], kind="stable").tolist()
+        return np.argsort(-self.probs[table_rows, Role.NEEDED], kind="stable").tolist()
 
 
 class Linker:

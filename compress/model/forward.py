@@ -164,10 +164,10 @@ def decode(
     model: T5, source: Tokens, encoded: Tensor, target: Tokens, observe: Observer | None = None
 ) -> Tensor:
     """Runs the decoder on `target`, and returns its states [N, D] before the final norm."""
-    return decode_with(model, cross_keys(model, source, encoded), target, observe)
+    return decode_with_cross_keys(model, cross_keys(model, source, encoded), target, observe)
 
 
-def decode_with(
+def decode_with_cross_keys(
     model: T5, cross: dict[str, Keys], target: Tokens, observe: Observer | None = None
 ) -> Tensor:
     """Like `decode`, given the cross-attention's keys."""

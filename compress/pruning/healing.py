@@ -11,8 +11,8 @@ import torch
 from safetensors import SafetensorError
 
 from compress.errors import CompressError
+from compress.model import device
 from compress.model.batches import Batch
-from compress.model.hardware import device
 from compress.model.t5 import T5, Sublayer
 from compress.records.base import write_atomically
 from compress.records.cuts import Plan
@@ -20,7 +20,7 @@ from compress.records.journal import Journal
 from compress.training import distillation
 from compress.training.calibration_data import CalibrationData
 from compress.training.loop import Schedule, train
-from compress.training.trainable import Whole, trained
+from compress.training.trainable import FullFinetune, trained
 
 _QUESTIONS_PER_SEED = 240
 _STORED_FIELDS = ("units", "inputs", "output")
@@ -113,6 +113,6 @@ class Healer:
             # The teacher takes part in every other step, since it makes one half as long again.
             return list(zip(batches, cycle((True, False))))
 
-        parameters = Whole(student)
+        parameters = FullFinetune(student)
         train(parameters, loss, epoch_batches, schedule)
         return trained(parameters)

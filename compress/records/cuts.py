@@ -22,7 +22,7 @@ it."""
 Precision = Literal["int8", "fp16", "fp32"]
 Device = Literal["cpu", "cuda"]
 MAX_BEAMS = 16
-NARROW: dict[Device, Precision] = {"cpu": "int8", "cuda": "fp16"}
+REDUCED_PRECISION: dict[Device, Precision] = {"cpu": "int8", "cuda": "fp16"}
 """The reduced precision that each device runs in."""
 
 
@@ -123,7 +123,7 @@ class Plan(Document):
     """How to make a bundle from a model: its cuts, its schema filtering and its export settings."""
 
     target: Device = "cpu"
-    precision: Precision = Field(default_factory=lambda given: NARROW[given["target"]])
+    precision: Precision = Field(default_factory=lambda given: REDUCED_PRECISION[given["target"]])
     refit: bool = False
     """Whether the heads and channels that stay are fitted to make up for those that go."""
     healed: str | None = Field(None, pattern=r"^[\w-]+$")
@@ -141,13 +141,13 @@ class Plan(Document):
             raise ValueError("only a study knows the self-node and its context")
         if any((cut.module, cut.keys) == ("decoder.self", "P") for cut in self.cuts):
             raise ValueError("a bundle keeps the decoder's prefix in its cache, and cannot cut it")
-        if self.precision not in ("fp32", NARROW[self.target]):
-            raise ValueError(f"a {self.target} bundle is {NARROW[self.target]} or fp32")
+        if self.precision not in ("fp32", REDUCED_PRECISION[self.target]):
+            raise ValueError(f"a {self.target} bundle is {REDUCED_PRECISION[self.target]} or fp32")
         return self
 
     def retargeted(self, target: Device) -> Self:
         """The same plan for another device, in that device's reduced precision unless fp32."""
-        precision = "fp32" if self.precision == "fp32" else NARROW[target]
+        precision = "fp32" if self.precision == "fp32" else REDUCED_PRECISION[target]
         return self.model_copy(update={"target": target, "precision": precision})
 
     def only(self, cuts: Iterable[Cut] = (), focus: Focus | None = None) -> "Plan":

@@ -76,7 +76,7 @@ class Run:
     def write_sources(self, model: str, data: Path) -> None:
         Sources(model=model, data=str(data.resolve())).write(self.folder / _SOURCES)
 
-    def check_ours(self) -> None:
+    def check_writable(self) -> None:
         """Refuses a folder that holds files but no run, so that they are never overwritten."""
         if self.folder.is_file():
             raise CompressError(f"{self.folder} is a file. A run needs a folder.")

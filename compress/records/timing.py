@@ -37,4 +37,4 @@ class Benchmark(Document):
     """The bundle comes first."""
     not_run: dict[str, str] = {}
     profile: dict[str, float] = {}
-    """The share of the bundle's time that each part takes."""
+    """Each part's milliseconds a question."""

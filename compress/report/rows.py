@@ -6,7 +6,7 @@ import re
 from typing import TYPE_CHECKING, Any, TextIO
 
 if TYPE_CHECKING:
-    from compress.db.sqlite.queries import Rows
+    from compress.db.results import Rows
 
 # Control characters but tab and newline, line separators, and overrides of the text's direction.
 _CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")

@@ -41,7 +41,7 @@ def show_analysis(analysis: Analysis, run: Run) -> None:
     print(f"\nReport: {run.report}\nNext: compress prune {run.folder}")
 
 
-def show_proof(proof: PruneResult, run: Run) -> None:
+def show_prune_result(proof: PruneResult, run: Run) -> None:
     _console.print(f"\n{verdict.headline(proof)}", style="bold green" if proof.met else "bold red")
     _console.print("\n".join(verdict.sentences(proof)))
     if proof.calibration:
@@ -50,7 +50,7 @@ def show_proof(proof: PruneResult, run: Run) -> None:
     print(f"Bundle: {run.bundle}\nPlan: {run.plan}\nReport: {run.report}")
 
 
-def show_tuning(tuning: FinetuneResult, folder: Path) -> None:
+def show_finetune_result(tuning: FinetuneResult, folder: Path) -> None:
     before, after = tuning.before, tuning.after
     total_steps, _ = tuning.scores[-1]
     _console.print(

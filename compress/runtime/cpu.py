@@ -33,7 +33,10 @@ class CpuBackend:
     def __init__(self, contents: BundleFiles, threads: int) -> None:
         self.contents = contents
         self.start, self.end = contents.start, contents.end
-        self.embeddings, self.listed_logits = contents.embedding.rows, contents.unembedding.logits
+        self.embeddings, self.shortlist_logits = (
+            contents.embedding.rows,
+            contents.unembedding.logits,
+        )
         self.sessions = {name: Session(contents, name, threads) for name in contents.graphs}
         self.decoder = self.sessions[DECODER_GRAPH]
         self.caches_schemas = SCHEMA_GRAPH in self.sessions
@@ -44,7 +47,7 @@ class CpuBackend:
     def decode(self, states: Sequence[DecodeState]) -> list[OpenKVTree]:
         return [self._decode(state) for state in states]
 
-    def branching(self, state: DecodeState) -> OpenKVTree:
+    def open_kv_tree(self, state: DecodeState) -> OpenKVTree:
         return lambda: nullcontext(KVTree(self._prefill(state).kv_cache()))
 
     def encode(self, prompt: Prompt) -> Arrays:

@@ -11,8 +11,8 @@ import numpy as np
 
 from compress.data.serialise import Prompt
 from compress.data.tokens import MAX_NEW_TOKENS
-from compress.decoding.greedy import UNSEEN
-from compress.decoding.speculative.drafter import MAX_GUESSES
+from compress.decoding.greedy import MASKED
+from compress.decoding.speculative.drafter import MAX_DRAFT_NODES
 from compress.records.cuts import Device
 from compress.runtime.bundle_files import BundleFiles
 from compress.runtime.kv_cache import CacheSlots
@@ -30,7 +30,7 @@ _DTYPES = {
 
 def cache_size(prefix: int) -> int:
     """The number of cache slots: enough for the prefix, the longest answer and one more tree."""
-    return 64 * math.ceil((prefix + MAX_NEW_TOKENS + MAX_GUESSES) / 64)
+    return 64 * math.ceil((prefix + MAX_NEW_TOKENS + MAX_DRAFT_NODES) / 64)
 
 
 class BufferPool:
@@ -79,7 +79,7 @@ class Bucket:
         for node in (*encoder.session.get_inputs(), *decoder.session.get_inputs()):
             shape = tuple(axes.get(size, size) for size in node.shape)
             self.buffers[node.name] = pool.get(node.name, shape, node.type)
-        nodes, width = batch * MAX_GUESSES, contents.embedding.rows([0]).size
+        nodes, width = batch * MAX_DRAFT_NODES, contents.embedding.rows([0]).size
         output_shapes = {"best": (nodes,), "final": (nodes, width)}
         for node in decoder.session.get_outputs():
             if node.name in output_shapes:
@@ -92,7 +92,7 @@ class Bucket:
             for name in ("input", "sections", "tokens", "slots", "distances")
         }
         # A row with no question is written too, and must not overwrite its learned prefix.
-        self._host["slots"][..., 0] = contents.past_length + np.arange(MAX_GUESSES)
+        self._host["slots"][..., 0] = contents.past_length + np.arange(MAX_DRAFT_NODES)
         self.cache_slots: list[CacheSlots] = []
         """One for each row that has a question."""
 
@@ -118,12 +118,12 @@ class Bucket:
     def step(self) -> list[list[int]]:
         """Runs the decoder, and returns each row's likeliest token after each node."""
         self._run(self._decoder, "tokens", "slots", "distances")
-        return self.buffers["best"].numpy().reshape(-1, MAX_GUESSES).tolist()
+        return self.buffers["best"].numpy().reshape(-1, MAX_DRAFT_NODES).tolist()
 
     def finals(self) -> np.ndarray:
         """[row, node, width]: the last step's final hidden states."""
         finals = self.buffers["final"].numpy().astype(np.float32)
-        return finals.reshape(-1, MAX_GUESSES, finals.shape[1])
+        return finals.reshape(-1, MAX_DRAFT_NODES, finals.shape[1])
 
     def accept(self, row: int, path: list[int]) -> None:
         """Keeps these nodes of the row's last tree in the cache, and forgets the others."""
@@ -138,11 +138,11 @@ class Bucket:
     def _write_inputs(self, row: int, tokens: list[int], distances: np.ndarray) -> None:
         """Pads a tree to the fixed size, and indexes its distances by slot."""
         slots, size = self.cache_slots[row], len(tokens)
-        free = slots.allocate_free(MAX_GUESSES)
+        free = slots.allocate_free(MAX_DRAFT_NODES)
         self._host["tokens"][row, :size] = tokens
         self._host["slots"][row, :, 0] = free
         by_slot = self._host["distances"][row]
-        by_slot[:] = UNSEEN
+        by_slot[:] = MASKED
         by_slot[size:, free[0]] = 0  # Padding must attend to something too.
         by_slot[:size, slots.kept + free[:size]] = distances.clip(max=self._max_distance)
 

@@ -11,7 +11,7 @@ import numpy as np
 from compress.data.serialise import Prompt
 from compress.decoding.greedy import DecodeState
 from compress.decoding.kv_tree import KVTree, OpenKVTree
-from compress.decoding.speculative.drafter import MAX_GUESSES
+from compress.decoding.speculative.drafter import MAX_DRAFT_NODES
 from compress.records.cuts import Device
 from compress.records.manifest import DECODER_GRAPH, ENCODER_GRAPH
 from compress.runtime.bundle_files import BundleFiles
@@ -35,7 +35,10 @@ class CudaBackend:
     def __init__(self, contents: BundleFiles, threads: int, device: Device) -> None:
         self.contents = contents
         self.start, self.end = contents.start, contents.end
-        self.embeddings, self.listed_logits = contents.embedding.rows, contents.unembedding.logits
+        self.embeddings, self.shortlist_logits = (
+            contents.embedding.rows,
+            contents.unembedding.logits,
+        )
         # onnxruntime keeps the graphs that it has captured for each thread apart.
         self._device_thread = ThreadPoolExecutor(1)
         self._buffers_lock = Lock()
@@ -50,9 +53,9 @@ class CudaBackend:
         for batch in _batches(states):
             with self._buffers_lock:
                 self._device_thread.submit(self._decode_batch, batch).result()
-        return [self.branching(state) for state in states]
+        return [self.open_kv_tree(state) for state in states]
 
-    def branching(self, state: DecodeState) -> OpenKVTree:
+    def open_kv_tree(self, state: DecodeState) -> OpenKVTree:
         @contextmanager
         def open_kv_tree() -> Iterator[KVTree]:
             with self._buffers_lock:
@@ -109,7 +112,7 @@ class CudaBackend:
             return self._device_thread.submit(bucket.run_first_row, tokens, distances).result()
 
         prefix = self.contents.past_length
-        room = cache_size(prefix) - prefix - MAX_GUESSES
+        room = cache_size(prefix) - prefix - MAX_DRAFT_NODES
         return BundleKVCache(
             self.contents, bucket.cache_slots[0], run_decoder, self.logits, state.shortlist, room
         )

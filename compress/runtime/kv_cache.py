@@ -64,7 +64,7 @@ class BundleKVCache:
         shortlist: Sequence[int] | None,
         room: int,
     ) -> None:
-        self.start, self.front, self.room = contents.start, contents.past_length, room
+        self.start, self.prefix_length, self.room = contents.start, contents.past_length, room
         self.placed = not contents.unplaced
         self._slots, self._run_decoder, self._output_layer = slots, run_decoder, output_layer
         self._shortlist = shortlist

@@ -9,7 +9,7 @@ from typing import cast, get_args
 import psutil
 
 from compress.db.database import Database
-from compress.db.sqlite.queries import Rows
+from compress.db.results import Rows
 from compress.decoding.answer import Answer
 from compress.decoding.pipeline import EngineOptions
 from compress.errors import CompressError, CompressWarning
@@ -53,11 +53,11 @@ class Translator:
             raise CompressError(f"threads must be at least 1, not {threads!r}.")
         if constrained not in (None, True, False):
             raise CompressError(f"constrained must be True or False, not {constrained!r}.")
-        self._levers = EngineOptions(
+        self._options = EngineOptions(
             matching=cast(Matching | None, values), beams=beams, constrained=constrained
         )
         self._device, self._threads = cast(Device, device), threads or default_threads()
-        self._contents = BundleFiles(_path(bundle, "bundle"))
+        self._files = BundleFiles(_path(bundle, "bundle"))
         self._engines: dict[tuple[int, int], Engine] = {}
         self._engine(self._threads)
 
@@ -70,7 +70,7 @@ class Translator:
         if isinstance(questions, str | bytes) or not isinstance(questions, Iterable):
             raise CompressError(f"Give a list of questions, not a {type(questions).__name__}.")
         requests = [(question, _path(database, "database"), None) for question in questions]
-        in_batches = self._contents.manifest.target == "cuda"
+        in_batches = self._files.manifest.target == "cuda"
         engine = self._engine(self._threads if in_batches else 1)
         return [outcome.answer for outcome in engine.answer_many(requests, self._threads)]
 
@@ -91,7 +91,7 @@ class Translator:
         """A forked process has none of its parent's threads, so it makes engines of its own."""
         process = os.getpid()
         if (process, threads) not in self._engines:
-            engine = Engine(self._contents, threads, self._levers, self._device)
+            engine = Engine(self._files, threads, self._options, self._device)
             if sibling := self._engines.get((process, self._threads)):
                 engine.databases = sibling.databases
             self._engines.setdefault((process, threads), engine)

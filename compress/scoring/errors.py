@@ -14,7 +14,7 @@ from sqlglot import exp
 from compress.data.example import Example
 from compress.db.database import Database
 from compress.db.dialect import CLAUSES, STRING
-from compress.db.sqlite.queries import QueryError
+from compress.db.results import QueryError
 from compress.records.scores import ErrorClass
 from compress.scoring.exact_match.grammar import SPIDER_KEYWORDS
 from compress.scoring.exact_match.names import lowercase_names

@@ -8,7 +8,7 @@ from sqlglot.tokens import TokenType
 
 from compress.db.database import Database
 from compress.db.dialect import Edit, apply_edits, sql_tokens
-from compress.db.sqlite.queries import QueryError, Row, Rows
+from compress.db.results import QueryError, Row, Rows
 
 _GOLD_SECONDS = 60.0
 _MAX_GOLD_ROWS = 1_000_000

@@ -8,7 +8,7 @@ from itertools import zip_longest
 from pathlib import Path
 
 from compress.data.formats.rows import plain_spaces, plain_sql
-from compress.data.tokens import without_database_name
+from compress.data.sql_text import without_database_name
 from compress.db.dialect import KEYWORDS
 from compress.errors import CompressError
 from compress.records.base import read_text

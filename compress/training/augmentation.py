@@ -13,8 +13,9 @@ from pathlib import Path
 
 from compress.data.example import Example
 from compress.data.serialise import Prompt, Serialiser, Shown, narrowed
+from compress.data.sql_text import model_style
 from compress.data.terms import target
-from compress.data.tokens import Vocabulary, model_style
+from compress.data.tokens import Vocabulary
 from compress.data.values import Matches
 from compress.db.dialect import CLAUSES, STRING
 from compress.db.schema import Schema, Table
@@ -23,7 +24,7 @@ _WORD = re.compile(r"[A-Za-z]{3,}")
 _NUMBER = re.compile(r"(?<![\w.])\d{2,}(?![\w]|\.\d)")
 _NEVER_SWAPPED = frozenset(CLAUSES).union(
     "distinct and not like between asc desc union intersect except with case when then else end "
-    "null left cast".split(),
+    "null left cast inner outer exists offset".split(),
     "count sum avg min max round lower upper length substr trim replace".split(),
     "name number date year type code the for".split(),
 )

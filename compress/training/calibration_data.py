@@ -78,7 +78,7 @@ class CalibrationData:
     ) -> Shown:
         """What the linker might keep of the schema for a new question, and the gold names."""
         scores = self._link_scores(Prompt(example.question, example.schema, [], 0, values))
-        probs = scores.chances
+        probs = scores.probs
         noise = [rng.gauss(_LINKER_NOISE / 3, _LINKER_NOISE) for _ in probs]
         gold = gold_roles(target(example.query, example.schema, self._vocabulary), example)
         probs[:, Role.NEEDED] *= np.exp(noise)

@@ -141,7 +141,7 @@ def _sample(
     candidates, priors = [], []
     for context, symbol in symbols_in_context(query, vocabulary, frozenset(draft_model.clauses)):
         rows = draft_model.choices.get(context.situation, {})
-        probs = dict(context.usual(draft_model.following))
+        probs = dict(context.next_symbols(draft_model.following))
         if rows and symbol in probs and len(probs) > 1:
             ordered = [symbol, *(other for other in probs if other != symbol)]
             padding = MAX_CANDIDATES - len(ordered)

@@ -19,7 +19,8 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from compress.errors import CompressError
-from compress.model.hardware import device, distributed
+from compress.model import device
+from compress.model.parallel import distributed
 from compress.model.t5 import T5
 from compress.progress import track
 from compress.records.base import write_atomically
@@ -149,7 +150,7 @@ def train[Batch](
     `batches` gives new ones for each round's number. The weights end as they were when `validate`
     last gave its highest score, which may be at the start.
     """
-    parameters = weights.leaves
+    parameters = weights.parameters
     optimiser = torch.optim.Adam(parameters, betas=(0.9, 0.98), eps=1e-10, fused=True)
     checkpointer = _Checkpointer(schedule.checkpoint, parameters, optimiser)
     state = checkpointer.resume()

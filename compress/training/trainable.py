@@ -20,7 +20,7 @@ _PREFIX_INIT_STD = 0.1
 
 
 class TrainableParams(Protocol):
-    leaves: list[Tensor]
+    parameters: list[Tensor]
     """The parameters that the optimiser updates."""
     max_grad_norm: float
 
@@ -65,7 +65,7 @@ class _AddedTokens:
         return replace(self._model, embedding=tables[0], unembedding=tables[-1])
 
 
-class Whole:
+class FullFinetune:
     """Full fine-tuning: every matrix of every sublayer."""
 
     max_grad_norm = 1e-2
@@ -73,13 +73,13 @@ class Whole:
     def __init__(self, model: T5, tokens: Sequence[int] = ()) -> None:
         self._added_tokens = _AddedTokens(model, tokens)
         self._matrices: dict[Sublayer, tuple[_Scaled, _Scaled]] = {}
-        self.leaves: list[Tensor] = []
+        self.parameters: list[Tensor] = []
         for sub in model.sublayers:
             inputs = _Scaled.of(sub.inputs, _row_column_scale(sub.inputs))
             output = _Scaled.of(sub.output, _row_column_scale(sub.output))
             self._matrices[sub] = inputs, output
-            self.leaves += [inputs.parameter, output.parameter]
-        self.leaves += self._added_tokens.parameters
+            self.parameters += [inputs.parameter, output.parameter]
+        self.parameters += self._added_tokens.parameters
 
     def model(self) -> T5:
         def current(sub: Sublayer) -> Sublayer:
@@ -97,7 +97,7 @@ class LowRank:
     def __init__(self, model: T5, tokens: Sequence[int] = ()) -> None:
         self._added_tokens = _AddedTokens(model, tokens)
         self._factors: dict[Sublayer, list[tuple[Tensor, _Scaled]]] = {}
-        self.leaves: list[Tensor] = []
+        self.parameters: list[Tensor] = []
         for sub in model.sublayers:
             self._factors[sub] = []
             for matrix in sub.matrices:
@@ -105,8 +105,8 @@ class LowRank:
                 down = ((2 * torch.rand(RANK, columns) - 1) / columns**0.5).requires_grad_()
                 up = _Scaled(torch.zeros(rows, RANK, requires_grad=True), _rms(matrix))
                 self._factors[sub].append((down, up))
-                self.leaves += [down, up.parameter]
-        self.leaves += self._added_tokens.parameters
+                self.parameters += [down, up.parameter]
+        self.parameters += self._added_tokens.parameters
 
     def model(self) -> T5:
         def current(sub: Sublayer) -> Sublayer:
@@ -129,8 +129,8 @@ class Prefix:
         self._prefixes = {
             sub: _initial_prefix(model, sub) for sub in model.sublayers if sub.attends
         }
-        self.leaves = [prefix.parameter for prefix in self._prefixes.values()]
-        self.leaves += self._added_tokens.parameters
+        self.parameters = [prefix.parameter for prefix in self._prefixes.values()]
+        self.parameters += self._added_tokens.parameters
         modules = tuple(dict.fromkeys(sub.module for sub in self._prefixes))
         self._shape = model.shape.model_copy(update={"prefixed": modules})
 

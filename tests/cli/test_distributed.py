@@ -10,11 +10,11 @@ import pytest
 import torch
 
 from compress.model.batches import teacher_forced_batch
-from compress.model.hardware.distributed import joined
+from compress.model.parallel.distributed import joined
 from compress.records.analysis import Analysis
 from compress.training import distillation
 from compress.training.loop import Batches, Schedule, train
-from compress.training.trainable import Whole
+from compress.training.trainable import FullFinetune
 from tests import tiny
 
 LOSS = partial(distillation.loss, tiny.model("1.0"), torch.arange(tiny.TOKENS))
@@ -53,14 +53,14 @@ def test_two_processes_give_the_analysis_of_one(tmp_path, compress):
 
 def distil(loss, group, length):
     """Distils a tiny model. Each round has two batches, which `group` arranges."""
-    weights = Whole(tiny.model("1.0"))
+    weights = FullFinetune(tiny.model("1.0"))
     batches = [
         (teacher_forced_batch([tiny.prompt(20, 5, seed)], [[5, seed + 2, 1]], 0), True)
         for seed in range(8)
     ]
     schedule = Schedule(Batches(length), "", learning_rate=0.05)
     train(weights, loss, lambda number: group(batches[2 * number : 2 * number + 2]), schedule)
-    return weights.leaves
+    return weights.parameters
 
 
 def test_two_processes_train_as_one_does_on_both_batches(tmp_path):
@@ -69,7 +69,10 @@ def test_two_processes_train_as_one_does_on_both_batches(tmp_path):
     alone = distil(
         lambda model, both: sum(LOSS(model, batch) for batch in both) / 2, lambda two: [two], 4
     )
-    together, start = torch.load(tmp_path / "parameters"), Whole(tiny.model("1.0")).leaves
+    together, start = (
+        torch.load(tmp_path / "parameters"),
+        FullFinetune(tiny.model("1.0")).parameters,
+    )
     assert 20 * distance(together, alone) < distance(start, alone)
 
 

@@ -96,7 +96,7 @@ def pruned(first_prune, tmp_path):
 def untimed(monkeypatch):
     """Leaves out the slowest timings: plans side by side, and transformers."""
     monkeypatch.setattr(Timer, "milliseconds", lambda self, plans: [1.0] * len(plans))
-    monkeypatch.setattr(backends, "without_prefixes", lambda _: {"transformers": "It is slow."})
+    monkeypatch.setattr(backends, "blocked_by_prefix", lambda _: {"transformers": "It is slow."})
 
 
 def full_disk(*_):
@@ -126,7 +126,7 @@ def test_analyze_covers_every_path_layer_and_head(analyzed):
 
 def test_an_interrupted_analysis_keeps_and_resumes_its_work(data, tmp_path, monkeypatch, compress):
     arguments = ("analyze", "--data", data, "--out", tmp_path, "--limit", 4, "--studies", "fusion")
-    generate, calls = lab.generate_under, []
+    generate, calls = lab.generate_under_cuts, []
 
     def interrupted(model, conditions, prompts):
         calls.append(len(conditions))
@@ -134,7 +134,7 @@ def test_an_interrupted_analysis_keeps_and_resumes_its_work(data, tmp_path, monk
             raise KeyboardInterrupt
         return generate(model, conditions, prompts)
 
-    monkeypatch.setattr(lab, "generate_under", interrupted)
+    monkeypatch.setattr(lab, "generate_under_cuts", interrupted)
     assert compress(*arguments)[0] == 130
     assert compress(*arguments)[0] == 0
     assert calls == [1, 3, 3]

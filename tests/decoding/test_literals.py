@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from compress.data.dataset import load_split
-from compress.data.tokens import model_style
+from compress.data.sql_text import model_style
 from compress.data.values import ValueIndex
 from compress.db.database import Database
 from compress.db.dialect import quote_text

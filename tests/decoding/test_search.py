@@ -20,13 +20,13 @@ from compress.db.database import Database
 from compress.db.sqlite.queries import Compiler
 from compress.decoding.beam_search import beam_search
 from compress.decoding.constraints.guard import Guard
-from compress.decoding.greedy import UNPLACED, UNSEEN, GreedyDecoder
+from compress.decoding.greedy import MASKED, NO_POSITION, GreedyDecoder
 from compress.decoding.kv_tree import KVTree, tree_distances
 from compress.decoding.pipeline import EngineOptions
 from compress.decoding.postprocess import postprocess
 from compress.decoding.speculative.drafter import ngram_lookup
 from compress.model.inference.backend import checkpoint_pipeline
-from compress.model.inference.kv_cache import TorchKVCache
+from compress.model.inference.kv_cache import TorchTreeDecoder
 from compress.runtime.engine import Engine
 from compress.scoring.scorer import Scorer
 from tests import tiny
@@ -128,13 +128,13 @@ def test_a_repeating_answer_is_its_own_draft():
 
 def test_a_node_attends_to_its_ancestors_alone():
     assert tree_distances([-1, 0, 0, 2], cached=2, unplaced=1).tolist() == [
-        [UNPLACED, 1, 0, UNSEEN, UNSEEN, UNSEEN],
-        [UNPLACED, 2, 1, 0, UNSEEN, UNSEEN],
-        [UNPLACED, 2, 1, UNSEEN, 0, UNSEEN],
-        [UNPLACED, 3, 2, UNSEEN, 1, 0],
+        [NO_POSITION, 1, 0, MASKED, MASKED, MASKED],
+        [NO_POSITION, 2, 1, 0, MASKED, MASKED],
+        [NO_POSITION, 2, 1, MASKED, 0, MASKED],
+        [NO_POSITION, 3, 2, MASKED, 1, 0],
     ]
     two_roots = tree_distances([-1, -1], cached=2, unplaced=0, histories={0: [0], 1: [0, 1]})
-    assert two_roots.tolist() == [[1, UNSEEN, 0, UNSEEN], [2, 1, UNSEEN, 0]]
+    assert two_roots.tolist() == [[1, MASKED, 0, MASKED], [2, 1, MASKED, 0]]
 
 
 @pytest.mark.parametrize("kind", ["1.0", *tiny.PREFIXED])
@@ -154,7 +154,7 @@ def test_a_kv_tree_equals_each_answer_alone(kind, runs_on, tmp_path):
     def check(rounds):
         if not graphs:
             with torch.inference_mode():
-                return compare(KVTree(TorchKVCache(model, prompt)), rounds)
+                return compare(KVTree(TorchTreeDecoder(model, prompt)), rounds)
         greedy = GreedyDecoder(prompt, tiny.vocabulary(), (model.start, model.end), 6)
         with graphs.decode([greedy])[0]() as kv_tree:
             long = [(n, *[5] * 90) for n in range(3, 7)]  # More than a GPU's cache holds.
@@ -169,7 +169,9 @@ def test_beam_search_equals_transformers(demo, width):
         ids = torch.tensor([prompt.ids])
         expected = demo.original.generate(ids, num_beams=width, max_new_tokens=40)[0, 1:].tolist()
         with torch.inference_mode():
-            found = beam_search(KVTree(TorchKVCache(demo.model, prompt)), width, demo.model.end, 40)
+            found = beam_search(
+                KVTree(TorchTreeDecoder(demo.model, prompt)), width, demo.model.end, 40
+            )
         assert list(found[0]) == expected
 
 

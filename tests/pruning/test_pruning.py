@@ -8,9 +8,8 @@ from hypothesis import given, settings
 
 from compress.interventions import sensitivity
 from compress.interventions.refit import refit
-from compress.model import forward
+from compress.model import device, forward
 from compress.model.batches import teacher_forced_batch
-from compress.model.hardware import device
 from compress.model.masks import mask
 from compress.model.surgery import prune
 from compress.pruning.healing import HealedWeights
@@ -19,7 +18,7 @@ from compress.pruning.ranking.greedy import merged
 from compress.records.cuts import Cut, Plan
 from compress.training import distillation
 from compress.training.loop import Schedule, train
-from compress.training.trainable import Whole, trained
+from compress.training.trainable import FullFinetune, trained
 from tests import tiny
 
 MODEL = tiny.model("1.0")
@@ -77,7 +76,7 @@ def test_healing_lowers_its_loss_and_its_weights_are_kept(tmp_path, monkeypatch,
     monkeypatch.setattr(device, "has_bf16", lambda: bf16)
     loss = partial(distillation.loss, MODEL, torch.arange(4))
     with_teacher = (batch(0), True)
-    parameters = Whole(prune(MODEL, CUTS))
+    parameters = FullFinetune(prune(MODEL, CUTS))
     train(parameters, loss, lambda epoch: [with_teacher], Schedule(2, "", tmp_path / "checkpoint"))
     healed = trained(parameters)
     assert loss(healed, with_teacher) < loss(prune(MODEL, CUTS), with_teacher)

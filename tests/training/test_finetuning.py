@@ -16,8 +16,9 @@ from transformers import AutoTokenizer, T5ForConditionalGeneration
 
 from compress import CompressWarning, Translator
 from compress.data.dataset import load_split
+from compress.data.sql_text import model_style
 from compress.data.terms import target
-from compress.data.tokens import Vocabulary, model_style
+from compress.data.tokens import Vocabulary
 from compress.db.database import Database
 from compress.db.sqlite.queries import Compiler
 from compress.errors import CompressError
@@ -34,7 +35,7 @@ from compress.training import loop
 from compress.training.finetuning import budget, dataset, sft
 from compress.training.finetuning.dataset import FinetuneDataset
 from compress.training.finetuning.run import finetune
-from compress.training.trainable import LowRank, Prefix, Whole, trained
+from compress.training.trainable import FullFinetune, LowRank, Prefix, trained
 from tests import tiny
 from tests.export.bundles import torch_logits
 from tests.model.test_checkpoint import assert_same_logits
@@ -53,7 +54,7 @@ def plain(kind, parent):
 def perturbed(kind, model, tokens):
     torch.manual_seed(0)
     weights = kind(model, tokens)
-    for parameter in weights.leaves:
+    for parameter in weights.parameters:
         parameter.data += 0.1 * torch.randn(parameter.shape)
     return trained(weights)
 
@@ -73,7 +74,7 @@ def data(tmp_path):
 
 
 @pytest.mark.parametrize("kind", tiny.KINDS)
-@pytest.mark.parametrize("first", [Whole, LowRank, Prefix])
+@pytest.mark.parametrize("first", [FullFinetune, LowRank, Prefix])
 def test_what_was_trained_is_what_loads_and_it_can_be_tuned_again(kind, first, tmp_path):
     folder = plain(kind, tmp_path)
     for number, method in enumerate((first, LowRank)):
@@ -207,7 +208,7 @@ def test_a_full_disk_is_one_line_and_loses_no_training(
     assert compress(*arguments)[0] == 0
 
 
-@pytest.mark.parametrize("method", [Whole, LowRank, Prefix])
+@pytest.mark.parametrize("method", [FullFinetune, LowRank, Prefix])
 def test_saved_files_have_the_mode_of_the_umask(method, tmp_path):
     start, folder = load(str(tiny.saved("1.0", tmp_path))), tmp_path / "out"
     umask = os.umask(0o027)

@@ -4,15 +4,14 @@ import pytest
 import torch
 
 from compress.errors import CompressError
-from compress.model import forward
+from compress.model import device, forward
 from compress.model.batches import teacher_forced_batch
-from compress.model.hardware import device
 from compress.model.surgery import prune
-from compress.pruning import healed_weights
+from compress.pruning.healing import HealedWeights
 from compress.records.cuts import Cut
 from compress.training import distillation, loop
 from compress.training.loop import Batches, Schedule
-from compress.training.trainable import Whole, trained
+from compress.training.trainable import FullFinetune, trained
 from tests import tiny
 
 MODEL = tiny.model("1.0")
@@ -38,7 +37,7 @@ LOSS = partial(distillation.loss, MODEL, torch.arange(4))
 
 
 def train(checkpoint, batches, length=2, validate=None):
-    weights, schedule = Whole(prune(MODEL, CUTS)), Schedule(length, "", checkpoint)
+    weights, schedule = FullFinetune(prune(MODEL, CUTS)), Schedule(length, "", checkpoint)
 
     def with_teacher(number):
         return [(batch, True) for batch in batches(number)]
@@ -52,8 +51,8 @@ def test_healing_lowers_its_loss_and_its_weights_are_kept(tmp_path, monkeypatch,
     monkeypatch.setattr(device, "has_bf16", lambda: bf16)
     model = train(tmp_path / "checkpoint", lambda seed: [batch(0)])
     assert LOSS(model, (batch(0), True)) < LOSS(prune(MODEL, CUTS), (batch(0), True))
-    healed_weights.save(model, tmp_path, "name", seconds=2)
-    assert error(prune(healed_weights.load(MODEL, tmp_path, "name"), CUTS)) == error(model)
+    HealedWeights(tmp_path).save(model, "name", seconds=2)
+    assert error(prune(HealedWeights(tmp_path).load(MODEL, "name"), CUTS)) == error(model)
 
 
 def test_healing_resumes_from_its_checkpoint(tmp_path, monkeypatch):

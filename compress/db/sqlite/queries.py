@@ -5,19 +5,16 @@ import sqlite3
 import time
 import weakref
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from threading import Lock
 
 import psutil
 
 from compress.db.dialect import backticked
+from compress.db.results import QueryError, Row, Rows
 from compress.db.schema import Schema
 from compress.db.sqlite.connection import custom_collations
 from compress.db.sqlite.reflection import table_kinds
-from compress.errors import CompressError
-
-Row = tuple[str | int | float | bytes | None, ...]
 
 SECONDS = 10.0
 MAX_ROWS = 1000
@@ -37,20 +34,6 @@ _VIRTUAL_TABLE_SETUP = (
     (sqlite3.SQLITE_PRAGMA, "data_version"),
 )
 """What json_each and full-text tables ask for. On a read-only connection neither writes."""
-
-
-class QueryError(CompressError):
-    """The query is at fault, not the database file."""
-
-
-@dataclass(frozen=True)
-class Rows:
-    columns: tuple[str, ...]
-    rows: list[Row]
-    truncated: bool
-    """The query has more rows than these."""
-    steps: int = 0
-    """SQLite's instructions: a measure of work that does not depend on the machine or its load."""
 
 
 class _Guard:

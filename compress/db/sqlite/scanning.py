@@ -2,29 +2,16 @@
 
 import sqlite3
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from compress.db.dialect import backticked
+from compress.db.results import Bookmarks, ColumnProfile, Value
 from compress.db.schema import Place, Schema
 from compress.db.sqlite.reflection import declared_types, table_kinds
-
-Value = str | int | float
-Bookmarks = dict[int, int]
-"""For a table's position, the last rowid that has been read."""
 
 MAX_CELL_CHARACTERS = 200
 _BATCH_CELLS = 100_000
 _SAMPLED_ROWS = 200
 _BEFORE_FIRST_ROWID = -(2**63)
-
-
-@dataclass(frozen=True)
-class ColumnProfile:
-    """What a column stores."""
-
-    declared_type: str = ""
-    samples: tuple[Value, ...] = ()
-    """The distinct values of its first rows."""
 
 
 def text_cells(

@@ -7,8 +7,8 @@ import numpy as np
 from sqlglot.tokens import TokenType as T
 
 from compress.data.tokens import Vocabulary
+from compress.db.results import ColumnProfile
 from compress.db.schema import Place, Schema
-from compress.db.sqlite.scanning import ColumnProfile
 from compress.decoding.literals.conditions import columns_named, tables_by_alias
 from compress.decoding.literals.mentions import Mentions
 from compress.decoding.postprocess import Postprocessed

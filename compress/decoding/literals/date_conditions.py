@@ -9,8 +9,8 @@ from rapidfuzz.fuzz import partial_ratio, ratio
 from sqlglot.tokens import TokenType as T
 
 from compress.db.dialect import Edit, as_name, quote_text
+from compress.db.results import ColumnProfile
 from compress.db.schema import Place, Schema
-from compress.db.sqlite.scanning import ColumnProfile
 from compress.decoding.literals.conditions import Condition, Operand
 from compress.decoding.literals.dates import DateFormat, Period, date_format, find_periods
 from compress.decoding.literals.mentions import Mentions

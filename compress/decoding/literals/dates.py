@@ -10,7 +10,7 @@ from datetime import UTC, date, datetime, time
 from functools import lru_cache
 
 from compress.db.dialect import quote_text
-from compress.db.sqlite.scanning import ColumnProfile, Value
+from compress.db.results import ColumnProfile, Value
 
 _MONTHS = (
     "january february march april may june july august september october november december"

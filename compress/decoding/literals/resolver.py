@@ -10,8 +10,8 @@ from sqlglot.tokens import TokenType as T
 from compress.data.tokens import Vocabulary
 from compress.data.values import ValueIndex
 from compress.db.dialect import Edit, quote_text
+from compress.db.results import ColumnProfile, Value
 from compress.db.schema import Place, Schema
-from compress.db.sqlite.scanning import ColumnProfile, Value
 from compress.decoding.literals.conditions import Condition, Operand
 from compress.decoding.literals.date_conditions import DateResolver
 from compress.decoding.literals.mentions import Mentions

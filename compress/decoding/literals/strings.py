@@ -8,8 +8,8 @@ from rapidfuzz.fuzz import ratio
 from compress.data.tokens import Vocabulary
 from compress.data.values import ValueIndex
 from compress.db.index_file import Cell
+from compress.db.results import Value
 from compress.db.schema import Place
-from compress.db.sqlite.scanning import Value
 from compress.db.words import cell_key
 from compress.decoding.literals.mentions import Mention, Mentions
 

@@ -12,7 +12,7 @@ from operator import itemgetter
 from compress.decoding.speculative.lexicon import Lexicon, Trie
 from compress.decoding.speculative.symbols import START, Context, Name, symbol_char
 
-MAX_GUESSES = 32
+MAX_DRAFT_NODES = 32
 """The most nodes that a draft tree has, its root included."""
 _LOOKUP_PROBS = ((24, 0.98), (6, 0.85), (3, 0.6))
 """When the last n tokens came earlier too, the probability that the next one repeats as well."""
@@ -30,7 +30,7 @@ _probability = itemgetter(0)
 
 
 @dataclass
-class Tree:
+class DraftTree:
     """A draft tree. Node 0 is the answer's last token, and each drafted node follows its parent."""
 
     tokens: list[int]
@@ -49,17 +49,17 @@ class Drafter:
         self._ngrams, self._choices = draft_model.following, draft_model.choices
         self._clauses = frozenset(draft_model.clauses)
 
-    def first_draft(self, start: int) -> Tree:
+    def first_draft(self, start: int) -> DraftTree:
         """Drafts from the start token.
 
         A model that names the database first is sure to, so that name is a chain at the top of the
         tree, and the draft model begins after it.
         """
-        lead = self._lexicon.lead[: MAX_GUESSES // 2]
+        lead = self._lexicon.lead[: MAX_DRAFT_NODES // 2]
         root = lead[-1] if lead else start
         hypotheses = self.initial_hypotheses()
-        tree = self.draft([root], hypotheses, MAX_GUESSES - len(lead))
-        return Tree(
+        tree = self.draft([root], hypotheses, MAX_DRAFT_NODES - len(lead))
+        return DraftTree(
             tokens=[start, *lead, *tree.tokens[1:]],
             parents=[*range(-1, len(lead)), *(parent + len(lead) for parent in tree.parents[1:])],
             hypotheses=[hypotheses] * len(lead) + tree.hypotheses,
@@ -92,13 +92,13 @@ class Drafter:
         return advanced
 
     def draft(
-        self, answer: list[int], hypotheses: list[Hypothesis], max_nodes: int = MAX_GUESSES
-    ) -> Tree:
+        self, answer: list[int], hypotheses: list[Hypothesis], max_nodes: int = MAX_DRAFT_NODES
+    ) -> DraftTree:
         """Grows the tree of the likeliest continuations of `answer`, best first.
 
         `hypotheses` are those that hold after the answer's last token.
         """
-        tree = Tree(answer[-1:], [-1], [hypotheses])
+        tree = DraftTree(answer[-1:], [-1], [hypotheses])
         repetition, repeat_prob = ngram_lookup(answer)
         # A heap of (-path probability, parent, token, how many tokens its path has repeated).
         frontier: list[tuple[float, int, int, int]] = []
@@ -133,7 +133,7 @@ class Drafter:
 
     def _begin_symbols(self, weight: float, context: Context) -> list[Hypothesis]:
         """Splits `weight` among the symbols that may follow a context, one hypothesis for each."""
-        symbols = context.usual(self._ngrams) or ((self._end, 1.0),)
+        symbols = context.next_symbols(self._ngrams) or ((self._end, 1.0),)
         choice_rows = self._choices.get(context.situation) if len(symbols) > 1 else None
         if choice_rows:
             # The linker has read the question, so its odds correct the n-grams' probabilities.

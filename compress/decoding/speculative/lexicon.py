@@ -118,8 +118,8 @@ class Lexicon:
         self._names, self._prompt, self._numbers = names, prompt, numbers
         self._tables: list[_LikelyName] = []
         self._columns: list[_LikelyName] = []
-        likely = (links.chances[:, Role.NEEDED] > _MIN_NEEDED_PROB).nonzero()[0]
-        for place, role_probs in zip(likely.tolist(), links.chances[likely].tolist(), strict=True):
+        likely = (links.probs[:, Role.NEEDED] > _MIN_NEEDED_PROB).nonzero()[0]
+        for place, role_probs in zip(likely.tolist(), links.probs[likely].tolist(), strict=True):
             table, column = links.schema.places[place]
             group = self._tables if column < 0 else self._columns
             group.append(_LikelyName(place, table, names.names[place], role_probs))

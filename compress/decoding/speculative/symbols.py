@@ -94,7 +94,7 @@ class Context(NamedTuple):
         for start in range(len(self.recent) + 1):
             yield state + self.recent[start:]
 
-    def usual(self, following: Mapping[str, SymbolProbs]) -> SymbolProbs:
+    def next_symbols(self, following: Mapping[str, SymbolProbs]) -> SymbolProbs:
         """The likely next symbols, by the longest n-gram that the draft model has."""
         for key in self.backoff():
             if symbols := following.get(key):

@@ -12,7 +12,7 @@ def decoder_graph(source: GraphSource) -> T5Graph:
     """Builds one decoding step, which scores only a `shortlist` of the output layer's rows.
 
     `kept` picks the cache entries that were accepted. `distances` says how far back each key is
-    from each new token, or is UNSEEN or UNPLACED.
+    from each new token, or is MASKED or NO_POSITION.
     """
     graph = T5Graph(source)
     states = graph.input("states", 1, "new", graph.width)

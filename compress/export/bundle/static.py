@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from onnx import TensorProto
 from torch import Tensor
 
-from compress.decoding.speculative.drafter import MAX_GUESSES
+from compress.decoding.speculative.drafter import MAX_DRAFT_NODES
 from compress.export.bundle.t5_graph import GraphSource, T5Graph, kv_names
 from compress.model.t5 import PREFIX, SCHEMA, TEXT, Sublayer
 from compress.runtime.cuda import PADDING, cache_size
@@ -85,13 +85,13 @@ def decoder_graph(source: GraphSource) -> T5Graph:
     """Builds one decoding step over a tree of tokens.
 
     Their keys and values go into the cache's `slots`, in place. `distances` says how far back each
-    slot is from each token, or is UNSEEN or UNPLACED.
+    slot is from each token, or is MASKED or NO_POSITION.
     """
     graph, model = _StaticGraph(source), source.model
     slot_count = cache_size(model.prefix_length("decoder.self"))
-    tokens = graph.input("tokens", "batch", MAX_GUESSES, dtype=_INT32)
-    slots = graph.input("slots", "batch", MAX_GUESSES, 1, dtype=_INT32)
-    distances = graph.input("distances", "batch", MAX_GUESSES, slot_count, dtype=_INT32)
+    tokens = graph.input("tokens", "batch", MAX_DRAFT_NODES, dtype=_INT32)
+    slots = graph.input("slots", "batch", MAX_DRAFT_NODES, 1, dtype=_INT32)
+    distances = graph.input("distances", "batch", MAX_DRAFT_NODES, slot_count, dtype=_INT32)
     position_bias = graph.look_up_bias(graph.causal_bias_table(_MASKED), distances)
 
     def self_attention(sub: Sublayer, query: str, new: list[str]) -> str:
@@ -139,7 +139,7 @@ class _StaticGraph(T5Graph):
         # The table is flattened, so a query's section picks a row and a key's a column in it.
         row_starts: str | np.ndarray
         if query_sections is None:
-            row_starts = np.zeros((MAX_GUESSES, 1), np.int32)
+            row_starts = np.zeros((MAX_DRAFT_NODES, 1), np.int32)
         else:
             row_starts = self.op("Mul", query_sections, np.int32(blocked.shape[2]))
         entries = self.op("Add", self.op("Unsqueeze", "sections", [1]), row_starts)

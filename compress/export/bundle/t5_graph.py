@@ -161,8 +161,8 @@ class T5Graph(Graph):
     def causal_bias_table(self, unseen: float) -> Tensor:
         """Returns the decoder's position bias [H, distance].
 
-        Two columns follow the distances, so that UNPLACED (-2) picks zero, the bias of a prefix
-        without positions, and UNSEEN (-1) picks `unseen`.
+        Two columns follow the distances, so that NO_POSITION (-2) picks zero, the bias of a prefix
+        without positions, and MASKED (-1) picks `unseen`.
         """
         decoder = self.model.decoder
         by_distance = decoder.positions[:, : decoder.max_distance + 1].flip(1)

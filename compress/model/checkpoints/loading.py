@@ -16,12 +16,13 @@ from transformers.modeling_utils import load_state_dict
 from transformers.utils import cached_file
 
 from compress.data.serialise import Serialiser
-from compress.data.tokens import Vocabulary, without_database_name
+from compress.data.sql_text import without_database_name
+from compress.data.tokens import Vocabulary
 from compress.db.schema import Schema, Table
 from compress.errors import CompressError
+from compress.model import device
 from compress.model.checkpoints import prefixes
 from compress.model.checkpoints.conversion import convert
-from compress.model.hardware import device
 from compress.model.inference.generation import generate
 from compress.model.t5 import T5
 from compress.records.base import read_json

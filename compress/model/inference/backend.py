@@ -13,7 +13,7 @@ from compress.decoding.speculative.shortlist import common_tokens
 from compress.model import forward
 from compress.model.checkpoints.loading import Checkpoint
 from compress.model.inference.generation import Generation, generate_with_states
-from compress.model.inference.kv_cache import TorchKVCache
+from compress.model.inference.kv_cache import TorchTreeDecoder
 from compress.model.t5 import T5
 from compress.records.manifest import DraftModel
 
@@ -36,17 +36,17 @@ class TorchBackend:
             answer = self._replay(state, generation)
             if not state.done:
                 self._finish(state, answer)
-        return [self.branching(state) for state in states]
+        return [self.open_kv_tree(state) for state in states]
 
-    def branching(self, state: DecodeState) -> OpenKVTree:
-        return lambda: nullcontext(KVTree(TorchKVCache(self._model, state.prompt)))
+    def open_kv_tree(self, state: DecodeState) -> OpenKVTree:
+        return lambda: nullcontext(KVTree(TorchTreeDecoder(self._model, state.prompt)))
 
     @torch.inference_mode()
     def logits(self, finals: np.ndarray) -> np.ndarray:
         return forward.logits(self._model, torch.as_tensor(finals)).cpu().numpy()
 
     @torch.inference_mode()
-    def listed_logits(self, finals: np.ndarray, tokens: Sequence[int]) -> np.ndarray:
+    def shortlist_logits(self, finals: np.ndarray, tokens: Sequence[int]) -> np.ndarray:
         rows = self._model.unembedding[list(tokens)]
         return forward.logits(self._model, torch.as_tensor(finals), rows).cpu().numpy()
 
@@ -68,7 +68,7 @@ class TorchBackend:
 
     def _finish(self, state: DecodeState, answer: list[int]) -> None:
         """Decodes the rest of an answer that left the greedy path, alone and token by token."""
-        kv_tree = KVTree(TorchKVCache(self._model, state.prompt))
+        kv_tree = KVTree(TorchTreeDecoder(self._model, state.prompt))
         while not state.done:
             finals = kv_tree.finals([tuple(answer)])
             state.advance([int(self.logits(finals).argmax())], finals, self.logits)

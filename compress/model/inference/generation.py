@@ -13,9 +13,9 @@ from compress.data.tokens import MAX_NEW_TOKENS
 from compress.model import forward
 from compress.model.batches import Tokens, batches
 from compress.model.forward import Keys
-from compress.model.hardware.threads import map_in_threads
 from compress.model.inference.kv_cache import DecoderKVCache
 from compress.model.masks import mask
+from compress.model.parallel.threads import map_in_threads
 from compress.model.t5 import T5, Sublayer
 from compress.records.cuts import Cut
 
@@ -57,7 +57,7 @@ def generate_with_states(
     return _generate_rows([Row(model, prompt) for prompt in prompts], limit)
 
 
-def generate_under(
+def generate_under_cuts(
     model: T5, conditions: Sequence[tuple[Cut, ...]], prompts: Sequence[Prompt]
 ) -> list[list[list[int]]]:
     """Returns the answers to the prompts under each set of cuts, as [condition][prompt].

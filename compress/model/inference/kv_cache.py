@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from compress.data.serialise import Prompt
-from compress.decoding.greedy import UNSEEN
+from compress.decoding.greedy import MASKED
 from compress.decoding.kv_tree import Scores
 from compress.model import forward
 from compress.model.batches import Tokens
@@ -78,7 +78,7 @@ class DecoderKVCache:
         return pairs
 
 
-class TorchKVCache:
+class TorchTreeDecoder:
     """Serves one prompt's `DecoderKVCache` to a `KVTree`, for beam search and constraints."""
 
     # The tree counts only the prefix entries that have positions, and the cache grows as needed.
@@ -88,7 +88,7 @@ class TorchKVCache:
     @torch.inference_mode()
     def __init__(self, model: T5, prompt: Prompt) -> None:
         self.start = model.start
-        self.front = model.decoder.prefix_positions
+        self.prefix_length = model.decoder.prefix_positions
         self._model = model
         source = Tokens.of([prompt])
         cross = forward.cross_keys(model, source, forward.encode(model, source))
@@ -97,7 +97,9 @@ class TorchKVCache:
     @torch.inference_mode()
     def feed(self, tokens: list[int], kept: list[int], distances: np.ndarray) -> np.ndarray:
         """Keeps those cache entries, adds the tokens, and returns their final states."""
-        self._kv_cache.keep_tokens([entry - self.front for entry in kept[self.front :]])
+        self._kv_cache.keep_tokens(
+            [entry - self.prefix_length for entry in kept[self.prefix_length :]]
+        )
         bias = self._position_bias(torch.as_tensor(distances))
         return self._kv_cache.feed(self._model, Tokens.pack([tokens]), bias).cpu().numpy()
 
@@ -111,4 +113,4 @@ class TorchKVCache:
         decoder = self._model.decoder
         farthest = decoder.max_distance
         bias = decoder.positions[:, farthest - distances.clamp(0, farthest)]
-        return bias.masked_fill(distances == UNSEEN, -torch.inf)
+        return bias.masked_fill(distances == MASKED, -torch.inf)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from compress.model.hardware import device
+from compress.model import device
 from compress.model.surgery import prune
 from compress.model.t5 import T5, Sublayer
 from compress.pruning.ranking.costs import Costs

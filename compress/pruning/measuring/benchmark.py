@@ -41,12 +41,12 @@ def benchmark_held_out(
     )
     with tempfile.TemporaryDirectory(dir=work) as folder:
         pruned = backends.bundle(backends.BUNDLE, bundle(plan))
-        unpruned = backends.bundle(backends.CLEAN_BUNDLE, bundle(plan.only()))
-        systems = [pruned, replace(unpruned, most_questions=unpruned_questions)]
-        not_run = backends.without_prefixes(lab.checkpoint)
+        unpruned = backends.bundle(backends.UNPRUNED_BUNDLE, bundle(plan.only()))
+        systems = [pruned, replace(unpruned, max_questions=unpruned_questions)]
+        not_run = backends.blocked_by_prefix(lab.checkpoint)
         if not not_run:
             transformers = backends.transformers(lab.checkpoint, Path(folder), runs_on)
-            systems.append(replace(transformers, most_questions=transformers_questions))
+            systems.append(replace(transformers, max_questions=transformers_questions))
         timings = run.run(systems, [default_threads()] * len(systems))
         bundle_timings = timings[0]
         summaries = [

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from compress.interventions import sensitivity
 from compress.interventions.sensitivity import Sensitivity
-from compress.model.hardware import device
+from compress.model import device
 from compress.model.t5 import T5
 from compress.progress import track
 from compress.records.base import write_atomically

@@ -57,7 +57,7 @@ class FinetuneDataset:
         self._augmenter = Augmenter(examples, self._values, vocabulary)
         self._schemas = {example.database: example.schema for example in examples}
         self._serialiser = lru_cache(1024)(
-            lambda schema: Serialiser(schema, None, vocabulary, most=_MAX_SCHEMA_TOKENS)
+            lambda schema: Serialiser(schema, None, vocabulary, max_tokens=_MAX_SCHEMA_TOKENS)
         )
         self._tables = lru_cache(1024)(
             lambda database: _first_rows(database, self._schemas[database])

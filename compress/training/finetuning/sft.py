@@ -17,7 +17,7 @@ from compress.records.tuning import Method, Recipe
 from compress.training.finetuning.dataset import ROUND_SIZE, FinetuneDataset, Pair
 from compress.training.finetuning.validation import Validation, validator
 from compress.training.loop import Batches, Schedule, train
-from compress.training.trainable import LowRank, Prefix, TrainableParams, Whole, trained
+from compress.training.trainable import FullFinetune, LowRank, Prefix, TrainableParams, trained
 
 
 class _MethodSettings(NamedTuple):
@@ -27,7 +27,7 @@ class _MethodSettings(NamedTuple):
 
 _METHODS: dict[Method, _MethodSettings] = {
     "lora": _MethodSettings(LowRank, 6e-3),
-    "full": _MethodSettings(Whole, 4e-3),
+    "full": _MethodSettings(FullFinetune, 4e-3),
     "prefix": _MethodSettings(Prefix, 1e-1),
 }
 _EPOCHS, _MIN_INPUTS = 9, 1000
@@ -104,7 +104,7 @@ def train_on_dataset(
 
 def _checkpoint_seconds(weights: TrainableParams) -> float:
     copies = 4  # The weights, the best ones so far, and Adam's two moments.
-    return copies * sum(parameter.nbytes for parameter in weights.leaves) / _DISK_BYTES_A_SECOND
+    return copies * sum(parameter.nbytes for parameter in weights.parameters) / _DISK_BYTES_A_SECOND
 
 
 def _loss(model: T5, batch: Batch) -> Tensor:

@@ -16,7 +16,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from compress.model.hardware.device import use
+from compress.model.device import use
 from compress.records.cuts import Device
 
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
-from compress.model.hardware import device
+from compress.model import device
 
 _MAX_WORKERS = 4
 """Each holds a batch in memory."""

@@ -1,1 +1,0 @@
-"""Where torch runs: the device, threads, and several processes."""

@@ -1,0 +1,1 @@
+"""Work on several threads, or on several processes under accelerate."""
