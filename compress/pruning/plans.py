@@ -110,7 +110,7 @@ def _unhealed_rungs(
 
     savings = SAVINGS[base.target]
     if settings.small_sample:
-        savings = savings[::2]
+        savings = savings[1::2] or savings
     cache_cut = _usable_cache_cut(candidates, base)
     below = plan = base.model_copy(update={"refit": settings.can_refit and base.target == "cpu"})
     for saving in savings:

@@ -9,6 +9,7 @@ from compress.training.calibration_data import CalibrationData
 
 AnsweredPrompt = tuple[Prompt, list[int]]
 """A prompt, and the token ids of an answer."""
+_MAX_ANSWERED = 120
 
 
 def scaled_size(lab: Lab, usual: int) -> int:
@@ -32,7 +33,10 @@ class Samples:
     def with_unpruned_answers(self, max_size: int, focus: Focus | None) -> list[AnsweredPrompt]:
         """A sample of the choosing half, with what the unpruned model answers on whole schemas."""
         lab = self._lab
-        questions = lab.sample(lab.choosing, min(max_size, 2 + len(lab.choosing) // 4))
+        # Smaller samples are drawn from the largest, so that each question is answered once.
+        pool = lab.sample(lab.choosing, min(_MAX_ANSWERED, 2 + len(lab.choosing) // 4))
+        lab.answers((), pool)
+        questions = lab.sample(pool, max_size)
         answers = zip(questions, lab.answers((), questions), strict=True)
         targets = [lab.written(index, sql) for index, sql in answers]
         return list(zip(self.prompts(questions, focus), targets, strict=True))
