@@ -38,7 +38,7 @@ test-gpu: $(GPU)/.installed ## the GPU's tests, then its benchmark on the built-
 	REQUIRE_GPU=1 $(GPU)/bin/pytest tests/gpu
 	$(GPU)/bin/compress analyze --out runs/gpu --studies fusion --limit 12 --device cuda
 	$(GPU)/bin/compress prune runs/gpu --device cuda || [ $$? -eq 3 ]
-	$(GPU)/bin/compress bench runs/gpu/bundle --device cuda --limit 44 --out runs/gpu/bench.json
+	$(GPU)/bin/compress bench runs/gpu/bundle --device cuda --limit 64 --out runs/gpu/bench.json
 	for shape in t5-base t5-large; do $(GPU)/bin/compress bench runs/gpu/bundle --device cuda \
 		--limit 8 --shape $$shape --out runs/gpu/$$shape.json || exit; done
 
