@@ -101,4 +101,7 @@ def main() -> None:
     except ModuleNotFoundError as error:
         if error.name not in _TORCH_EXTRA:
             raise
-        sys.exit(f"Error: This command needs {error.name}. Install compress with its torch extra.")
+        sys.exit(
+            f"Error: This command needs {error.name}, from the torch extra. In compress's source "
+            "folder, run `pip install '.[torch]'`."
+        )

@@ -23,7 +23,8 @@ try:
     from onnxruntime import RunOptions as RunOptions
 except ModuleNotFoundError as error:
     raise CompressError(
-        "onnxruntime is not installed. Install compress with its cpu extra or its gpu extra."
+        "onnxruntime is not installed. In compress's source folder, run `pip install '.[cpu]'`, or "
+        "take the gpu extra."
     ) from error
 
 onnxruntime.disable_telemetry_events()  # For a host program that had started it already.
@@ -55,7 +56,7 @@ def check_cuda() -> None:
     cause = "has overwritten onnxruntime-gpu" if both else "is installed, and not onnxruntime-gpu"
     raise CompressError(
         f"CUDA cannot be used: the CPU build of onnxruntime {cause}. Run `pip uninstall "
-        "onnxruntime onnxruntime-gpu`, then install compress with its gpu extra."
+        "onnxruntime onnxruntime-gpu`, then install the gpu extra from compress's source folder."
     )
 
 

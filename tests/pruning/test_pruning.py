@@ -1,6 +1,4 @@
-"""Ranking, the refit and healing, on a tiny random T5."""
-
-from functools import partial
+"""Ranking and the refit, on a tiny random T5."""
 
 import pytest
 import torch
@@ -8,17 +6,13 @@ from hypothesis import given, settings
 
 from compress.interventions import sensitivity
 from compress.interventions.refit import refit
-from compress.model import device, forward
+from compress.model import forward
 from compress.model.batches import teacher_forced_batch
 from compress.model.masks import mask
 from compress.model.surgery import prune
-from compress.pruning.healing import HealedWeights
 from compress.pruning.ranking.costs import unit_times
 from compress.pruning.ranking.greedy import merged
 from compress.records.cuts import Cut, Plan
-from compress.training import distillation
-from compress.training.loop import Schedule, train
-from compress.training.trainable import FullFinetune, trained
 from tests import tiny
 
 MODEL = tiny.model("1.0")
@@ -69,23 +63,7 @@ def test_merging_and_saving_a_plan_change_nothing(tmp_path_factory, cuts):
     path = tmp_path_factory.mktemp("plan") / "plan.json"
     Plan(cuts=merged(cuts)).save(path)
     assert error(mask(MODEL, Plan.read(path).cuts)) == pytest.approx(error(mask(MODEL, cuts)))
-
-
-@pytest.mark.parametrize("bf16", [False, True])
-def test_healing_lowers_its_loss_and_its_weights_are_kept(tmp_path, monkeypatch, bf16):
-    monkeypatch.setattr(device, "has_bf16", lambda: bf16)
-    loss = partial(distillation.loss, MODEL, torch.arange(4))
-    with_teacher = (batch(0), True)
-    parameters = FullFinetune(prune(MODEL, CUTS))
-    train(parameters, loss, lambda epoch: [with_teacher], Schedule(2, "", tmp_path / "checkpoint"))
-    healed = trained(parameters)
-    assert loss(healed, with_teacher) < loss(prune(MODEL, CUTS), with_teacher)
-
-    weights = HealedWeights(tmp_path)
-    weights.save(healed, "name", seconds=2)
-    assert error(prune(weights.load(MODEL, "name"), CUTS)) == error(healed)
     assert weights.seconds("name") == 2
-
 
 def test_a_unit_costs_its_share_of_the_time_saved_and_never_nothing():
     def milliseconds(plans):

@@ -12,10 +12,9 @@ from onnxruntime import InferenceSession, SessionOptions, get_available_provider
 from compress import CompressError, CompressWarning, Translator
 from compress.data.dataset import load_split
 from compress.data.sampling import sample
-from compress.data.serialise import serialise
 from compress.db.database import Database
 from compress.decoding.pipeline import EngineOptions
-from compress.model.inference.generation import generate
+from compress.model.inference.backend import checkpoint_pipeline
 from compress.model.surgery import prune
 from compress.records.cuts import Cut
 from compress.runtime import cpu
@@ -40,8 +39,9 @@ def fp32_bundle(export_demo):
 
 @pytest.fixture(scope="module")
 def baseline_answers(demo):
-    answers = generate(demo.model, serialise(EXAMPLES, demo.vocabulary))
-    return [demo.vocabulary.decode(ids) for _, ids in sorted(answers)]
+    pipeline = checkpoint_pipeline(demo, EngineOptions(literals=True))
+    requests = [(example.question, example.database, None) for example in EXAMPLES]
+    return [outcome.sql for outcome in pipeline.answer_many(requests, 1)]
 
 
 def answers(folder, **options):
