@@ -75,6 +75,11 @@ class Candidate:
         return {name: float(value) for name, value in features.items()}
 
     @property
+    def default_confidence(self) -> float:
+        """Repairs are judged by it, so that calibrating a bundle never changes its SQL."""
+        return confidence(self.features, DEFAULT_WEIGHTS)
+
+    @property
     def warnings(self) -> Iterator[str]:
         if self.error and not self.cut_off:
             yield f"The SQL is not valid: {self.error}."
@@ -95,22 +100,19 @@ def best_candidate(
             paths = [ids[:length] for length in range(len(ids))]
             return Candidate(job, ids, lambda: kv_tree().finals(paths), repaired)
 
+        other_beams: list[TokenPath] = []
         if decoding.beams > 1:
-            best, *others = _beams(job.greedy, kv_tree(), decoding.beams)
-            first = candidate(best, repaired=False)
+            best, *other_beams = _beams(job.greedy, kv_tree(), decoding.beams)
+            chosen = candidate(best, repaired=False)
         else:
-            first, others = (
-                Candidate(job, job.greedy.answer, lambda: np.array(job.greedy.finals)),
-                [],
-            )
-        chosen = first
-        if decoding.constrained and (first.error or first.missing_cells):
-            rivals = (candidate(ids, True) for ids in _alternatives(job, kv_tree(), first, others))
-            valid = next((rival for rival in rivals if not rival.error), None)
-            bar = max(min_repair_confidence, confidence(first.features, DEFAULT_WEIGHTS))
-            # By the built-in weights, so that calibrating a bundle never changes its SQL.
-            if valid and confidence(valid.features, DEFAULT_WEIGHTS) >= bar:
-                chosen = valid
+            chosen = Candidate(job, job.greedy.answer, lambda: np.array(job.greedy.finals))
+        if decoding.constrained and (chosen.error or chosen.missing_cells):
+            bar = max(min_repair_confidence, chosen.default_confidence)
+            for ids in _alternatives(job, kv_tree(), chosen, other_beams):
+                repair = candidate(ids, repaired=True)
+                if not repair.error:
+                    chosen = repair if repair.default_confidence >= bar else chosen
+                    break
         _ = chosen.features  # It may need the decoder, which is about to close.
         return chosen
 
