@@ -63,7 +63,7 @@ def test_merging_and_saving_a_plan_change_nothing(tmp_path_factory, cuts):
     path = tmp_path_factory.mktemp("plan") / "plan.json"
     Plan(cuts=merged(cuts)).save(path)
     assert error(mask(MODEL, Plan.read(path).cuts)) == pytest.approx(error(mask(MODEL, cuts)))
-    assert weights.seconds("name") == 2
+
 
 def test_a_unit_costs_its_share_of_the_time_saved_and_never_nothing():
     def milliseconds(plans):

@@ -70,7 +70,7 @@ class PlanBuilder:
         model = self._unpruned
         if plan.healed:
             model = self._healed_weights.load(model, plan.healed)
-        if plan.refit and can_refit(self._unpruned):
+        if plan.refit and plan.cuts and can_refit(self._unpruned):
             model = refit(mask(model, plan.cuts), self._sensitivity(plan.focus).moments)
         return prune(model, plan.cuts)
 
