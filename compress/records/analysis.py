@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Literal, Self
 
 from compress.records.base import Document, Record
-from compress.records.cuts import Cut, InputFormat, Matching, Scheme, Shape
+from compress.records.cuts import Cut, Device, Focus, InputFormat, Matching, Scheme, Shape
 from compress.records.scores import Accuracy, Difference, ErrorClass
 
 TokenType = Literal["column", "table", "alias", "syntax"]
@@ -92,6 +92,40 @@ class Exhibit(Record):
     maps: tuple[Grid, ...] = ()
 
 
+class Step(Record):
+    """A finding's place in the order in which cuts are taken for one target, the cheapest first."""
+
+    target: Device
+    together: Estimate
+    """The cost of its cuts with all the earlier ones."""
+    saving: float
+    """The share of the sublayers' time that they all save, as estimated from their shapes."""
+
+
+class CutFinding(Record):
+    """Cuts that were tested by corruption, with what they cost.
+
+    A cost is the KL divergence from the unpruned model, in nats a question, with teacher forcing on
+    that model's answers. The questions are from the choosing half.
+    """
+
+    id: str
+    study: str
+    summary: str
+    """Such as "7 heads of cross-attention"."""
+    cuts: tuple[Cut, ...]
+    focus: Focus | None = None
+    """For the finding that proposes schema filtering. It has no cuts."""
+    corruption: str
+    """How it was tested, in words."""
+    questions: int
+    alone: Estimate
+    saving: float
+    """The share of the sublayers' time that it saves alone, as estimated from its shapes."""
+    step: Step | None = None
+    """None where it was measured and left out, as too dear for what it saves."""
+
+
 class Study(Record):
     """The results of one module of `analyses`."""
 
@@ -158,11 +192,14 @@ class Subject(Record):
     questions: int
     choosing_databases: tuple[str, ...]
     held_out_databases: tuple[str, ...]
+    """Half of the dev split's or, where the data has a test split, that split's."""
 
 
 class Analysis(Document):
     subject: Subject
     limit: int | None = None
     findings: tuple[Finding, ...] = ()
+    cut_findings: tuple[CutFinding, ...] = ()
+    """All that a search may cut. Those with a step are in their order. Empty before release 0.5."""
     takeaways: tuple[Takeaway, ...] = ()
     studies: dict[str, Study] = {}

@@ -19,6 +19,8 @@ InputFormat = Literal["picard", "unifiedskg"]
 Scheme = Literal["weights", "logits"]
 """How attention is blocked: by zeroing weights after the softmax, or by masking logits before
 it."""
+Kind = Literal["cache", "drop"]
+"""A cut that is more than a mask. See `Cut.kind`."""
 Precision = Literal["int8", "fp16", "fp32"]
 Device = Literal["cpu", "cuda"]
 MAX_BEAMS = 16
@@ -49,6 +51,14 @@ class Cut(Record):
     queries: Section = "all"
     keys: Section = "all"
     scheme: Scheme = "logits"
+    kind: Kind | None = None
+    """With "cache", S→T is cut in the first layers, and the schema there is the database's whole
+    one without values. Matched values count as T, and schema filtering comes after those layers.
+    With "drop", the schema's `tokens` leave the encoder for good at the first of the `layers`."""
+    tokens: tuple[NonNegativeInt, ...] | None = None
+    """Ids in the model's vocabulary."""
+    evidence: tuple[str, ...] | None = Field(None, repr=False)
+    """The ids of the analysis's findings that measured it. A cut that a person wrote needs none."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -65,7 +75,34 @@ class Cut(Record):
             raise ValueError(f"{self.module} has no queries in {self.queries}")
         if self.keys not in _key_sections(self.module):
             raise ValueError(f"{self.module} does not attend to {self.keys}")
+        self._check_kind()
         return self
+
+    def _check_kind(self) -> None:
+        if (self.kind == "drop") != bool(self.tokens):
+            raise ValueError("a cut of the kind drop names its tokens, and no other cut has any")
+        if self.kind is None:
+            return
+        if self.module != "encoder.self" or self.heads is not None or self.scheme != "logits":
+            raise ValueError(f"a cut of the kind {self.kind} takes all of encoder.self, by logits")
+        sections = ("S", "T") if self.kind == "cache" else ("all", "S")
+        if (self.queries, self.keys) != sections:
+            raise ValueError(
+                f"a cut of the kind {self.kind} has the queries {sections[0]} and the keys "
+                f"{sections[1]}"
+            )
+        if self.kind == "cache" and sorted(self.layers) != list(range(len(self.layers))):
+            raise ValueError("the cached layers begin at 0, and have no gap")
+
+    @classmethod
+    def caching(cls, depth: int) -> Self:
+        """The cut that caches the whole schema in the first `depth` layers."""
+        return cls(module="encoder.self", layers=range(depth), queries="S", keys="T", kind="cache")
+
+    @classmethod
+    def dropping(cls, tokens: Iterable[int], layers: Iterable[int]) -> Self:
+        """The cut that takes those tokens of the schema out of those last layers."""
+        return cls(module="encoder.self", layers=layers, keys="S", kind="drop", tokens=tokens)
 
     @classmethod
     def removing(
@@ -141,14 +178,20 @@ class Plan(Document):
             raise ValueError("only a study knows the self-node and its context")
         if any((cut.module, cut.keys) == ("decoder.self", "P") for cut in self.cuts):
             raise ValueError("a bundle keeps the decoder's prefix in its cache, and cannot cut it")
+        if self.target == "cuda" and any(cut.kind for cut in self.cuts):
+            raise ValueError("a cuda bundle neither caches the schema nor drops tokens")
         if self.precision not in ("fp32", REDUCED_PRECISION[self.target]):
             raise ValueError(f"a {self.target} bundle is {REDUCED_PRECISION[self.target]} or fp32")
         return self
 
     def retargeted(self, target: Device) -> Self:
-        """The same plan for another device, in that device's reduced precision unless fp32."""
+        """The same plan for another device, in that device's reduced precision unless fp32.
+
+        On a GPU, caching the schema and dropping tokens save no time, so those cuts are left out.
+        """
         precision = "fp32" if self.precision == "fp32" else REDUCED_PRECISION[target]
-        return self.model_copy(update={"target": target, "precision": precision})
+        cuts = tuple(cut for cut in self.cuts if target == "cpu" or not cut.kind)
+        return self.model_copy(update={"target": target, "precision": precision, "cuts": cuts})
 
     def only(self, cuts: Iterable[Cut] = (), focus: Focus | None = None) -> "Plan":
         """A plan with just these cuts of the unpruned model, exported and decoded like this one."""
@@ -193,6 +236,11 @@ def check(cuts: Sequence[Cut], shape: Shape) -> None:
     for number, cut in enumerate(cuts, 1):
         if cut.keys == "P" and cut.module not in shape.prefixed:
             raise CompressError(f"Cut {number} names the prefix, but {cut.module} has none.")
+        if cut.kind == "drop" and set(range(min(cut.layers), shape.encoder_layers)) - {*cut.layers}:
+            raise CompressError(
+                f"Cut {number} drops tokens, which never come back, so its layers must run on to "
+                f"{shape.encoder_layers - 1}."
+            )
         unit = "channel" if cut.heads is None else "head"
         for kind, indices, count in (
             ("layer", cut.layers, shape.layers(cut.module)),

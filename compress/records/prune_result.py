@@ -25,6 +25,8 @@ class FrontierPoint(Trial):
     expected: float
     """The change in points that the trend over all plans gives, which is less noisy."""
     chosen: bool
+    plan_file: str | None = None
+    """Its plan, as a path inside the run. Results from before release 0.5 have none."""
 
 
 class Baseline(Trial):
@@ -41,6 +43,16 @@ class PaperCut(Record):
     taken: bool
     sample: str
     change: Difference
+    speedup: float
+
+
+class Part(Record):
+    """The plan's cuts of one sort, timed alone against the unpruned model, on whole schemas."""
+
+    name: str
+    """Such as "heads of cross-attention", "the schema cache" or "dropped tokens"."""
+    evidence: tuple[str, ...]
+    """The findings behind those cuts. Their estimated savings tell how they share the gain."""
     speedup: float
 
 
@@ -131,12 +143,15 @@ class PruneResult(Document):
     schema_cache_hits: float | None
     """The share of held-out questions that find their schema cached, where the plan caches it."""
     attention_speedup: float
-    """Of the plan's attention cuts alone."""
+    """Of the plan's attention cuts alone: all but those of feed-forward channels."""
+    parts: tuple[Part, ...] = ()
     cuts_speedup: float | None = None
     """Of all its cuts, without schema filtering."""
     focus: FocusEffect | None = None
     ladder: tuple[FrontierPoint, ...]
     """The plans that were tried."""
+    points_per_nat: float | None = None
+    """What divergence cost this model in accuracy, over those trials."""
     baselines: tuple[Baseline, ...]
     famous_cuts: tuple[PaperCut, ...]
     """The cuts that the paper suggests, each measured alone."""

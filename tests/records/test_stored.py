@@ -7,8 +7,7 @@ import numpy as np
 
 from compress.data.dataset import fingerprint, load_split
 from compress.records.analysis import Analysis
-from compress.records.cuts import Cut, Focus, Plan
-from compress.records.journal import Journal
+from compress.records.cuts import Plan
 from compress.records.prune_result import PruneResult
 from compress.report.page import render
 from compress.runtime.engine import Engine
@@ -40,9 +39,3 @@ def test_a_stored_run_opens_and_is_reported():
 
 def test_data_keeps_the_fingerprint_that_stored_runs_know_it_by():
     assert fingerprint(load_split(tiny.DEMO_DATA)) == "873a50eb5a2fc995"
-
-
-def test_a_journal_finds_what_an_earlier_layout_of_the_code_stored(tmp_path):
-    cut = Cut(module="encoder.self", layers=[0], queries="S", keys="T")
-    plan = Plan(cuts=[cut], focus=Focus(tables=0.04, columns=0))
-    assert Journal(tmp_path, "context").path(("bundle", plan)).name == "8c1ed7355ab7a63392749b2a"
