@@ -1,5 +1,6 @@
 """Tiny random T5s, random inputs for them, and random plans."""
 
+import random
 import shutil
 import sqlite3
 from contextlib import closing
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from transformers import T5Config, T5ForConditionalGeneration
 
 import compress
+from compress.data.schema_cache import ABSENT, CachedSchema
 from compress.data.serialise import Prompt
 from compress.data.tokens import Vocabulary
 from compress.db.schema import Schema
@@ -75,6 +77,15 @@ def model(kind, tokens=TOKENS):
     return convert(original(kind, tokens))
 
 
+@cache
+def with_constants(kind):
+    """As a refit leaves it: two sublayers in three add a constant."""
+    rng = torch.manual_seed(2)
+    return model(kind).map(
+        lambda sub: sub if sub.layer == 1 else sub.plus(torch.randn(32, generator=rng) / 4)
+    )
+
+
 def unifiedskg_prefix():
     torch.manual_seed(1)
     shapes = {"0.weight": (7, 32), "0.bias": (7,), "2.weight": (288, 7), "2.bias": (288,)}
@@ -90,7 +101,14 @@ def unifiedskg_prefix():
 
 def prompt(length, text, seed=0):
     ids = torch.randint(2, TOKENS, (length,), generator=torch.Generator().manual_seed(seed))
-    return Prompt("", Schema("", ()), ids.tolist(), text, {})
+    # The whole schema has other tokens around each of the prompt's, and lacks every fifth.
+    rng, whole, sources = random.Random(seed), [], []
+    for position, token in enumerate(ids[text:].tolist()):
+        whole += rng.choices(range(2, TOKENS), k=rng.randrange(3))
+        sources.append(ABSENT if position % 5 == 1 else len(whole))
+        whole.append(token)
+    cached = CachedSchema(tuple(whole), sources)
+    return Prompt("", Schema("", ()), ids.tolist(), text, {}, cached=cached)
 
 
 @st.composite
@@ -119,12 +137,18 @@ def cuts(draw):
 
 
 @st.composite
-def plans(draw):
-    """Half of them begin with a cut that lets the schema be cached."""
+def plans(draw, kinds=False):
+    """Half begin with a cut that lets the schema be cached. With `kinds`, some are not masks."""
     depth = draw(st.sampled_from([0, 0, 0, 1, 2, LAYERS]))
     cached = (
         [Cut(module="encoder.self", layers=range(depth), queries="S", keys="T")] if depth else []
     )
+    if kinds and draw(st.booleans()):
+        if depth and draw(st.booleans()):
+            cached = [Cut.caching(depth)]
+        for first in draw(st.lists(st.integers(0, LAYERS - 1), max_size=2)):
+            tokens = range(draw(st.integers(0, 3)), TOKENS, draw(st.integers(1, 4)))
+            cached.append(Cut.dropping(tokens, range(first, LAYERS)))
     return cached + draw(st.lists(cuts(), max_size=5))
 
 

@@ -2,10 +2,12 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from compress.data.example import Example
+from compress.data.schema_cache import ABSENT, CachedSchema
 from compress.data.tokens import Vocabulary
 from compress.data.values import Matches, ValueIndex
 from compress.db.schema import Schema, Table
@@ -58,30 +60,50 @@ class Prompt:
     """The input format's text between the question and the schema."""
     node: tuple[int, ...] = ()
     """In a study, the positions of the self-node's tokens."""
+    cached: CachedSchema | None = field(default=None, repr=False, compare=False)
 
     @property
     def text(self) -> str:
         pieces = _pieces(self.lead, self.schema, self.values)
-        return self.question + "".join(text for text, _ in pieces)
+        return self.question + "".join(piece.text for piece in pieces)
 
 
-def _pieces(lead: str, schema: Schema, values: Matches) -> Iterator[tuple[str, _NodeName | None]]:
-    """The text after the question, in pieces, each with the node that it spells, if any."""
-    yield f"{lead} | {schema.db_id}", None
+class _Piece(NamedTuple):
+    text: str
+    node: _NodeName | None
+    """The node that it spells, if any."""
+    place: tuple[str, ...] | None
+    """What it is known by in any part of the same schema. Matched values have no place."""
+
+
+class _Located(NamedTuple):
+    """A schema's tokens without values, and where the piece of each place is among them."""
+
+    ids: tuple[int, ...]
+    spans: dict[tuple[str, ...] | None, range]
+
+
+def _pieces(lead: str, schema: Schema, values: Matches) -> Iterator[_Piece]:
+    """The text after the question, in pieces."""
+    yield _Piece(f"{lead} | {schema.db_id}", None, ())
     for table_index, table in enumerate(schema.tables):
-        yield " |", None
-        yield f" {table.name.lower()}", (table.name, None)
+        name = table.name
+        yield _Piece(" |", None, ("before table", name))
+        yield _Piece(f" {name.lower()}", (name, None), ("table", name))
         for column_index, column in enumerate(table.columns):
-            yield " ," if column_index else " :", None
-            yield f" {column.lower()}", (table.name, column)
+            if column_index:
+                yield _Piece(" ,", None, ("before column", name, column))
+            else:
+                yield _Piece(" :", None, ("after table", name))
+            yield _Piece(f" {column.lower()}", (name, column), ("column", name, column))
             if (table_index, column_index) in values:
-                yield f" ( {' , '.join(values[table_index, column_index])} )", None
+                yield _Piece(f" ( {' , '.join(values[table_index, column_index])} )", None, None)
 
 
 def nodes(prompt: Prompt, vocabulary: Vocabulary) -> list[Node]:
     """Every table and column of the prompt, in order, with the positions of its tokens."""
     schema_nodes, start = [], prompt.text_length
-    for text, name in _pieces(prompt.lead, prompt.schema, prompt.values):
+    for text, name, _ in _pieces(prompt.lead, prompt.schema, prompt.values):
         end = start + len(vocabulary.encode(text))
         if name:
             table, column = name
@@ -140,9 +162,10 @@ class Serialiser:
         self._vocabulary, self._lead = vocabulary, _LEADS[vocabulary.input_format]
         # T5 tokenises word by word, so pieces cut at spaces join up to the whole text's tokens.
         self._piece_ids = {
-            text: vocabulary.encode(text) for text, _ in _pieces(self._lead, schema, {})
+            piece.text: vocabulary.encode(piece.text) for piece in _pieces(self._lead, schema, {})
         }
         self._schema_ids = self._encode(schema, {})
+        self._whole = self._locate(schema)
         self._check_length(len(self._schema_ids), max_tokens)
         if max_tokens > MAX_TOKENS:
             # No narrowing splits a table, so fail before the scan for values, which can be long.
@@ -161,13 +184,17 @@ class Serialiser:
             raise CompressError("The question is empty.")
         ids = question_ids + (self._encode(self.schema, values) if values else self._schema_ids)
         self._check_length(len(ids), self._max_tokens)
-        return Prompt(question, self.schema, ids, len(question_ids), values, lead=self._lead)
+        cached = self._cached(self.schema, values)
+        return Prompt(
+            question, self.schema, ids, len(question_ids), values, lead=self._lead, cached=cached
+        )
 
     def narrow(self, prompt: Prompt, shown: Shown) -> Prompt:
         """The prompt with only the shown tables and columns."""
         schema, values = narrowed(prompt.schema, prompt.values, shown)
         ids = prompt.ids[: prompt.text_length] + self._encode(schema, values)
-        return replace(prompt, schema=schema, ids=ids, values=values, focused=True)
+        cached = self._cached(schema, values)
+        return replace(prompt, schema=schema, ids=ids, values=values, focused=True, cached=cached)
 
     def fit(self, prompt: Prompt, shown: Shown, ranking: Sequence[int], room: int) -> Prompt:
         """Narrows the prompt to `shown`, and drops tables until it has at most `room` tokens.
@@ -196,10 +223,32 @@ class Serialiser:
         """The tokens of section S, through `</s>`."""
         ids = [
             token
-            for text, _ in _pieces(self._lead, schema, values)
-            for token in self._encode_piece(text)
+            for piece in _pieces(self._lead, schema, values)
+            for token in self._encode_piece(piece.text)
         ]
         return [*ids, self._vocabulary.end]
+
+    def _locate(self, schema: Schema) -> _Located:
+        ids: list[int] = []
+        spans = {}
+        for text, _, place in _pieces(self._lead, schema, {}):
+            start = len(ids)
+            ids += self._encode_piece(text)
+            spans[place] = range(start, len(ids))
+        return _Located((*ids, self._vocabulary.end), spans)
+
+    def _cached(self, shown: Schema, values: Matches) -> CachedSchema:
+        """Finds the shown schema's tokens in the whole one.
+
+        A whole schema that is longer than the model was trained on would mislead it, so the shown
+        one then takes its place.
+        """
+        too_long = len(self._schema_ids) > TRAINED_INPUT_TOKENS and shown is not self.schema
+        ids, spans = self._locate(shown) if too_long else self._whole
+        sources: list[int] = []
+        for text, _, place in _pieces(self._lead, shown, values):
+            sources += spans.get(place) or [ABSENT] * len(self._encode_piece(text))
+        return CachedSchema(ids, [*sources, len(ids) - 1])
 
     def _check_length(self, length: int, limit: int) -> None:
         if length > limit:

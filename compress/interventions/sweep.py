@@ -75,6 +75,8 @@ class Sweep:
 
     def _masked_states(self, cuts: tuple[Cut, ...]) -> Tensor:
         masked = mask(self._model, cuts)
+        if masked.cached_layers or masked.exits:
+            return forward.force(masked, self._source, self._target)
         # An uncut sublayer is the same object in both models.
         changed = [i for i, sub in enumerate(masked.sublayers) if sub not in self._clean_inputs]
         if not changed:

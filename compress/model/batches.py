@@ -1,13 +1,15 @@
 """Sequences packed end to end, so that the matrix products spend nothing on padding."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
 from torch import Tensor
 
+from compress.data.schema_cache import CachedSchema
 from compress.data.serialise import Prompt
+from compress.model import device
 from compress.model.t5 import NODE, T5
 
 _BATCH_TOKENS = 1200
@@ -23,6 +25,7 @@ class Tokens:
     valid: Tensor  # [B, L]: false for padding
     _packed_index: Tensor  # [B * L]: where each padded position is among the packed tokens
     _padded_index: Tensor  # [N]: where each packed token is among the padded positions
+    cached: Sequence[CachedSchema | None] = ()  # [B]: of prompts
 
     @classmethod
     def pack(cls, sequences: Sequence[Sequence[int]], text: Sequence[int] | None = None) -> Self:
@@ -55,7 +58,7 @@ class Tokens:
             start += len(prompt.ids)
         if node_tokens:
             tokens.sections[node_tokens] = NODE
-        return tokens
+        return replace(tokens, cached=[prompt.cached for prompt in prompts])
 
     def pad(self, packed: Tensor) -> Tensor:
         """Reshapes [N, ...] to [B, L, ...]. Padding repeats a real token."""
@@ -73,8 +76,9 @@ class Tokens:
         return packed.split(self.valid.sum(1).tolist())
 
 
-def batches(prompts: Sequence[Prompt], tokens: int = _BATCH_TOKENS) -> Iterator[list[int]]:
+def batches(prompts: Sequence[Prompt], tokens: int | None = None) -> Iterator[list[int]]:
     """Groups the indices of prompts of similar length, up to `tokens` padded tokens a batch."""
+    tokens = tokens or device.batch_tokens(_BATCH_TOKENS)
     batch: list[int] = []
     for index in sorted(range(len(prompts)), key=lambda index: len(prompts[index].ids)):
         if batch and (len(batch) + 1) * len(prompts[index].ids) > tokens:
@@ -104,7 +108,7 @@ def expected(model: T5, batch: Batch) -> Tensor:
 
 
 def teacher_forced_batches(
-    pairs: Sequence[tuple[Prompt, list[int]]], start: int, tokens: int = _BATCH_TOKENS
+    pairs: Sequence[tuple[Prompt, list[int]]], start: int, tokens: int | None = None
 ) -> list[Batch]:
     """Batches pairs of a prompt and its answer by the length of the prompt."""
     prompts, answers = zip(*pairs, strict=True)

@@ -26,6 +26,11 @@ def current() -> str:
     return torch.get_default_device().type
 
 
+def batch_tokens(on_cpu: int) -> int:
+    """Scales a batch for the device. A GPU takes hardly longer over a larger one."""
+    return on_cpu if current() == "cpu" else 6 * on_cpu
+
+
 def has_bf16() -> bool:
     if current() == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)

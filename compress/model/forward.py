@@ -6,6 +6,7 @@ an attention's keys. The other letters are those of `t5`.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from compress.model.batches import Tokens
+from compress.model.schema_cache import cached_batch
 from compress.model.t5 import NODE, PREFIX, SCHEMA, T5, TEXT, Sublayer
 
 SPARSE = 0.12
@@ -78,8 +80,16 @@ def prefixed(sub: Sublayer, keys: Keys) -> Keys:
     return Keys(pairs, bias, F.pad(keys.sections, (sub.prefix_length, 0), value=PREFIX))
 
 
-def _padding_bias(tokens: Tokens) -> Tensor:
-    return torch.where(tokens.valid, 0.0, -torch.inf)[:, None, None]
+def present(model: T5, source: Tokens, layer: int) -> Tensor:
+    """[N]: whether that layer of the encoder has each token. It lacks those that were dropped."""
+    dropped = torch.tensor(model.dropped_by(layer), dtype=torch.long)
+    return (source.sections == TEXT) | ~torch.isin(source.ids, dropped)
+
+
+def _absence_bias(model: T5, source: Tokens, layer: int) -> Tensor:
+    """Hides the padding, and the tokens that were dropped by that layer."""
+    seen = source.valid & source.pad(present(model, source, layer))
+    return torch.where(seen, 0.0, -torch.inf)[:, None, None]
 
 
 def _self_keys(tokens: Tokens, bias: Tensor) -> KeySource:
@@ -93,10 +103,19 @@ def _self_keys(tokens: Tokens, bias: Tensor) -> KeySource:
 
 
 def encoder_keys(model: T5, source: Tokens) -> KeySource:
-    """The keys of the encoder's self-attention, which sees all but the padding."""
+    """The keys of the encoder's self-attention, after any cached layers."""
     positions = torch.arange(source.valid.shape[1])
-    bias = model.encoder.position_bias(positions, positions) + _padding_bias(source)
-    return _self_keys(source, bias)
+    position_bias = model.encoder.position_bias(positions, positions)
+
+    @cache
+    def keys_from(first_layer: int) -> KeySource:
+        return _self_keys(source, position_bias + _absence_bias(model, source, first_layer))
+
+    def keys(sub: Sublayer, normed: Tensor) -> Keys:
+        last_exit = max((layer for _, layer in model.exits if layer <= sub.layer), default=0)
+        return keys_from(last_exit)(sub, normed)
+
+    return keys
 
 
 def causal_keys(model: T5, target: Tokens) -> KeySource:
@@ -112,12 +131,15 @@ def cross_keys(model: T5, source: Tokens, states: Tensor) -> dict[str, Keys]:
     return memory_keys(model, source, model.normalise(states, model.encoder.norm))
 
 
-def memory_keys(model: T5, source: Tokens, memory: Tensor) -> dict[str, Keys]:
+def memory_keys(
+    model: T5, source: Tokens, memory: Tensor, sublayers: list[Sublayer] | None = None
+) -> dict[str, Keys]:
     """Like `cross_keys`, from the memory: the encoder's output after its final norm."""
-    bias, sections = _padding_bias(source), source.pad(source.sections)
+    bias = _absence_bias(model, source, model.shape.encoder_layers)
+    sections = source.pad(source.sections)
     return {
         sub.name: Keys(project_pairs(sub, memory, source), bias, sections)
-        for sub in model.cross_attention
+        for sub in sublayers or model.cross_attention
     }
 
 
@@ -137,6 +159,9 @@ def run(
     """Runs packed states [N, D] through the sublayers."""
     for sub in sublayers:
         normed = model.normalise(states, sub.norm)
+        before = states
+        if sub.bias is not None:
+            states = states + sub.bias
         if sub.attends:
             activations = _attend(sub, normed, tokens, prefixed(sub, keys(sub, normed)))
         elif not sub.zeroed.any():
@@ -149,15 +174,35 @@ def run(
             states = _add_feed_forward_by_section(model, sub, states, normed, tokens)
             continue
         if observe:
-            observe(sub, states, normed, activations)
+            observe(sub, before, normed, activations)
         states = _add_output(model, sub, states, activations)
     return states
 
 
 def encode(model: T5, source: Tokens, observe: Observer | None = None) -> Tensor:
     """Runs the encoder, and returns its states [N, D] before the final norm."""
-    states, keys = model.embedding[source.ids], encoder_keys(model, source)
-    return run(model, model.encoder.sublayers, states, source, keys, observe)
+    states = run_cached_layers(model, source, observe)
+    others = tuple(sub for sub in model.encoder.sublayers if sub.layer >= model.cached_layers)
+    return run(model, others, states, source, encoder_keys(model, source), observe)
+
+
+def run_cached_layers(model: T5, source: Tokens, observe: Observer | None = None) -> Tensor:
+    """Embeds the source, and runs the layers that read the whole schema, if there are any.
+
+    The observer is shown copies, of the source's tokens alone.
+    """
+    sublayers = tuple(sub for sub in model.encoder.sublayers if sub.layer < model.cached_layers)
+    if not sublayers:
+        return model.embedding[source.ids]
+    tokens, bias, rows = cached_batch(model.encoder, source)
+
+    def observe_rows(sub: Sublayer, *tensors: Tensor) -> None:
+        if observe:
+            observe(sub, *(tensor[rows] for tensor in tensors))
+
+    keys = _self_keys(tokens, bias)
+    states = model.embedding[tokens.ids]
+    return run(model, sublayers, states, tokens, keys, observe_rows if observe else None)[rows]
 
 
 def decode(

@@ -22,7 +22,19 @@ SECTIONS: dict[Section, slice] = {
 def mask(model: T5, cuts: Sequence[Cut]) -> T5:
     """Applies the cuts as masks. The result shares weights and uncut sublayers with `model`."""
     check(cuts, model.shape)
-    return model.map(lambda sub: _mask_sublayer(sub, cuts))
+    masks = [cut for cut in cuts if cut.kind != "drop"]
+    masked = model.map(lambda sub: _mask_sublayer(sub, masks))
+
+    depths = [len(cut.layers) for cut in cuts if cut.kind == "cache"]
+    cached_layers = max([model.cached_layers, *depths])
+    exits = dict(model.exits)
+    for cut in cuts:
+        # The end token stays, so that no schema is left empty.
+        for token in set(cut.tokens or ()) - {model.end}:
+            exits[token] = min(*cut.layers, exits.get(token, model.shape.encoder_layers))
+    # A token costs nothing in the cached layers, so it stays until their end.
+    after_cache = sorted((token, max(layer, cached_layers)) for token, layer in exits.items())
+    return replace(masked, cached_layers=cached_layers, exits=tuple(after_cache))
 
 
 def _mask_sublayer(sub: Sublayer, all_cuts: Sequence[Cut]) -> Sublayer:
@@ -37,4 +49,7 @@ def _mask_sublayer(sub: Sublayer, all_cuts: Sequence[Cut]) -> Sublayer:
     # A row with nothing left is zeros by either scheme. A softmax over it would be NaN.
     key_sections = PREFIX + 1 if sub.prefix_length else PREFIX
     empty = (blocked | zeroed)[..., :key_sections].all(-1, keepdim=True)
-    return replace(sub, blocked=blocked & ~empty, zeroed=(zeroed & ~blocked) | empty)
+    masked = replace(sub, blocked=blocked & ~empty, zeroed=(zeroed & ~blocked) | empty)
+    if sub.bias is not None and not masked.serves.any():
+        return replace(masked, bias=None)
+    return masked

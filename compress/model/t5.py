@@ -37,6 +37,8 @@ class Sublayer:
     prefix: Tensor | None = None  # [2, U, P, W]: learned keys and values
     adapter: tuple[tuple[Tensor, Tensor], ...] | None = None
     """While LoRA trains: down [R, in] and up [out, R], for each part and then the output."""
+    bias: Tensor | None = None
+    """[D]: what a refit adds to every token, in place of the mean of what was cut."""
 
     @property
     def prefix_length(self) -> int:
@@ -77,8 +79,16 @@ class Sublayer:
             keys, values = prefix
             prefix = torch.stack([keys, (values.mT * activations).mT])
         return replace(
-            self, inputs=inputs, output=self.output * (output / activations), prefix=prefix
+            self,
+            inputs=inputs,
+            output=self.output * (output / activations),
+            prefix=prefix,
+            bias=None if self.bias is None else self.bias * output,
         )
+
+    def plus(self, constant: Tensor) -> Self:
+        """Adds a constant [D] to the output."""
+        return replace(self, bias=constant if self.bias is None else self.bias + constant)
 
     def select(self, kept: Tensor) -> Self:
         """Keeps only the units where the boolean mask `kept` is true."""
@@ -112,8 +122,12 @@ class Stack:
 
     def position_bias(self, queries: Tensor, keys: Tensor) -> Tensor:
         """Looks up the relative position bias [H, queries, keys] for those positions."""
+        return self.bias_at(keys - queries[:, None])
+
+    def bias_at(self, offsets: Tensor) -> Tensor:
+        """Looks up the bias [H, ...] for keys at those offsets from their queries."""
         farthest = self.max_distance
-        return self.positions[:, (keys - queries[:, None]).clamp(-farthest, farthest) + farthest]
+        return self.positions[:, offsets.clamp(-farthest, farthest) + farthest]
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,6 +143,10 @@ class T5:
     epsilon: float
     start: int  # the decoder's start token
     end: int  # the end-of-sequence token
+    cached_layers: int = 0
+    """How many of the encoder's first layers read the whole schema, as a cache holds it."""
+    exits: tuple[tuple[int, int], ...] = ()
+    """Ids of tokens that the schema loses, each with the first encoder layer that lacks it."""
 
     @property
     def sublayers(self) -> tuple[Sublayer, ...]:
@@ -137,6 +155,22 @@ class T5:
     @property
     def cross_attention(self) -> list[Sublayer]:
         return [sub for sub in self.decoder.sublayers if sub.module == "decoder.cross"]
+
+    @property
+    def cached_depth(self) -> int:
+        """How many of the first sublayers leave the schema's states independent of the question."""
+        sublayers = self.encoder.sublayers
+        if self.cached_layers:
+            return sum(sub.layer < self.cached_layers for sub in sublayers)
+        for depth, sub in enumerate(sublayers):
+            sees_question = sub.serves[:, SCHEMA] & ~sub.blocked[:, SCHEMA, TEXT]
+            if (sub.attends and sees_question.any()) or self.dropped_by(sub.layer):
+                return depth
+        return len(sublayers)
+
+    def dropped_by(self, layer: int) -> list[int]:
+        """The ids of the tokens that the schema lacks in that layer of the encoder."""
+        return [token for token, exit_layer in self.exits if exit_layer <= layer]
 
     def prefix_length(self, module: Module) -> int:
         """The length of that module's learned prefix, or 0 if it has none."""

@@ -73,6 +73,10 @@ class Layout(Document):
     """The decoder's prefix, which its KV cache starts with: [head, entry, width] by input name."""
     placed: bool = False
     """Whether those entries have positions, as earlier tokens would."""
+    caches_whole_schema: bool = False
+    """Whether the schema graph reads the whole schema without values, and not the prompt's."""
+    stages: dict[int, tuple[int, ...]] = {}
+    """The encoder layers before which tokens leave, with the ids that the schema then lacks."""
 
 
 class Origin(Record):
@@ -112,9 +116,9 @@ class Manifest(Document):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        required = _REQUIRED | {OUTPUT_GRAPH} if self.target == "cpu" else _REQUIRED
-        listed = set(self.digests) - {SCHEMA_GRAPH}  # That graph is optional.
-        if missing_or_extra := listed ^ required:
+        # A GPU bundle from before release 0.5 has no output graph.
+        optional = {SCHEMA_GRAPH} if self.target == "cpu" else {OUTPUT_GRAPH}
+        if missing_or_extra := (set(self.digests) ^ {*_REQUIRED, OUTPUT_GRAPH}) - optional:
             raise ValueError(f"it is wrong about {min(missing_or_extra)}")
         return self
 

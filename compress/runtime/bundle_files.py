@@ -34,6 +34,7 @@ class BundleFiles:
         self.start, self.end = layout.start, layout.end
         self.positions = self._array(layout.encoder_positions)
         """[head, offset]: the encoder's relative position bias, with offset 0 in the middle."""
+        self.caches_whole_schema, self.stages = layout.caches_whole_schema, layout.stages
         self.input_prefix = layout.input_prefix
         self.past = {name: self._array(array) for name, array in layout.past.items()}
         """The keys and values of the decoder's learned prefix, by input name."""

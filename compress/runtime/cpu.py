@@ -6,17 +6,17 @@ from threading import Lock
 
 import numpy as np
 from cachetools import LRUCache, cached
-from numpy.lib.stride_tricks import sliding_window_view
 
 from compress.data.serialise import Prompt
 from compress.decoding.greedy import DecodeState
 from compress.decoding.kv_tree import KVTree, OpenKVTree
 from compress.records.manifest import DECODER_GRAPH, ENCODER_GRAPH, OUTPUT_GRAPH, SCHEMA_GRAPH
 from compress.runtime.bundle_files import BundleFiles
+from compress.runtime.encoder_inputs import encoder_inputs, position_inputs
 from compress.runtime.kv_cache import BundleKVCache, CacheSlots
 from compress.runtime.sessions import Arrays, Session
 
-SCHEMA_CACHE_BYTES = 32 * 2**20
+SCHEMA_CACHE_BYTES = 96 * 2**20
 _UNLIMITED = 1 << 20
 
 
@@ -52,12 +52,10 @@ class CpuBackend:
 
     def encode(self, prompt: Prompt) -> Arrays:
         """Runs the encoder, and returns the decoder's cross-attention inputs."""
-        ids, text_length = prompt.ids, prompt.text_length
-        inputs = self._position_inputs(len(ids), text_length)
+        ids, cached_ids, inputs = encoder_inputs(self.contents, prompt, self.caches_schemas)
         if self.caches_schemas:
-            # The key is the schema's own tokens, matched values included, so it is never stale.
-            inputs |= self.cached_schema(tuple(ids[text_length:]))
-            ids = ids[:text_length]
+            # The key is the schema's own tokens, so it is never stale.
+            inputs |= self.cached_schema(cached_ids)
         inputs["states"] = self.embeddings(ids)[None]
         return self.sessions[ENCODER_GRAPH].named(inputs)
 
@@ -92,22 +90,9 @@ class CpuBackend:
         return past | {name: prefix[None] for name, prefix in self.contents.past.items()}
 
     def _encode_schema(self, ids: tuple[int, ...]) -> Arrays:
-        inputs = self._position_inputs(len(ids), text_length=0)
+        inputs = position_inputs(self.contents, np.arange(len(ids)), text_length=0)
         inputs["states"] = self.embeddings(ids)[None]
         return self.sessions[SCHEMA_GRAPH].named(inputs)
-
-    def _position_inputs(self, length: int, text_length: int) -> Arrays:
-        """The encoder's relative position bias, and the section of each token."""
-        positions = self.contents.positions
-        offsets = np.arange(1 - length, length) + positions.shape[1] // 2
-        by_offset = positions.take(offsets, axis=1, mode="clip")
-        # The bias depends on the offset alone, so each query's row is a window of the same line.
-        bias = sliding_window_view(by_offset, length, axis=1)[None, :, ::-1]
-        return {
-            "bias": np.ascontiguousarray(bias),
-            "sections": (np.arange(length) >= text_length).astype(np.int64),
-            "text_length": np.array([text_length], np.int64),
-        }
 
 
 class Decoder:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cached_property
-from threading import Lock
+from threading import Lock, current_thread
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from compress.decoding.greedy import DecodeState
 from compress.decoding.kv_tree import KVTree, OpenKVTree
 from compress.decoding.speculative.drafter import MAX_DRAFT_NODES
 from compress.records.cuts import Device
-from compress.records.manifest import DECODER_GRAPH, ENCODER_GRAPH
+from compress.records.manifest import DECODER_GRAPH, ENCODER_GRAPH, OUTPUT_GRAPH
 from compress.runtime.bundle_files import BundleFiles
 from compress.runtime.cuda import Bucket, BufferPool, cache_size
 from compress.runtime.kv_cache import BundleKVCache
@@ -41,11 +41,9 @@ class CudaBackend:
         )
         # onnxruntime keeps the graphs that it has captured for each thread apart.
         self._device_thread = ThreadPoolExecutor(1)
+        self._device_owner = self._device_thread.submit(current_thread).result()
         self._buffers_lock = Lock()
-        self.sessions = {
-            name: Session(contents, name, threads, device)
-            for name in (ENCODER_GRAPH, DECODER_GRAPH)
-        }
+        self.sessions = {name: Session(contents, name, threads, device) for name in contents.graphs}
         self._pool = BufferPool(contents, device)
         self._buckets: dict[tuple[int, int], Bucket] = {}
 
@@ -65,7 +63,16 @@ class CudaBackend:
 
     def logits(self, finals: np.ndarray) -> np.ndarray:
         """The logits of final hidden states over the whole vocabulary."""
-        return finals @ self._host_unembedding.T
+        if OUTPUT_GRAPH not in self.sessions:
+            return finals @ self._host_unembedding.T
+        half = self.contents.manifest.precision == "fp16"
+        inputs = {"final": finals.astype(np.float16) if half else finals}
+        # While a graph is being captured, no other thread may use the device.
+        if current_thread() is self._device_owner:
+            (logits,) = self.sessions[OUTPUT_GRAPH].run(inputs)
+        else:
+            (logits,) = self._device_thread.submit(self.sessions[OUTPUT_GRAPH].run, inputs).result()
+        return logits.astype(np.float32)
 
     def bucket(self, prompts: Sequence[Prompt]) -> Bucket:
         """The smallest bucket that holds these prompts."""
@@ -86,7 +93,7 @@ class CudaBackend:
 
     @cached_property
     def _host_unembedding(self) -> np.ndarray:
-        """The whole output matrix. Only beam search and the tokens inside strings need it."""
+        """The whole output matrix, for a bundle that has no graph of it."""
         return self.contents.unembedding.rows(range(len(self.contents.unembedding)))
 
     def _prefill(self, prompts: Sequence[Prompt]) -> Bucket:

@@ -12,7 +12,7 @@ import numpy as np
 
 from compress.errors import CompressError
 from compress.records.cuts import Device
-from compress.records.manifest import WEIGHTS
+from compress.records.manifest import OUTPUT_GRAPH, WEIGHTS
 from compress.runtime.bundle_files import BundleFiles
 
 # Its official builds send telemetry, and only this, before it starts, stops all of it.
@@ -107,9 +107,11 @@ def _on_cuda(
         "It needs an NVIDIA GPU that `nvidia-smi` lists, a driver for the CUDA version that "
         "onnxruntime-gpu was built for, and the libraries that the gpu extra installs."
     )
+    # The output layer is one product of any number of states, so it is not captured.
+    provider_options = {} if name == OUTPUT_GRAPH else _CUDA_OPTIONS
     try:
         session = onnxruntime.InferenceSession(
-            graph, options, [(_CUDA, _CUDA_OPTIONS)], enable_fallback=False
+            graph, options, [(_CUDA, provider_options)], enable_fallback=False
         )
     except (RuntimeError, onnxruntime.capi.onnxruntime_pybind11_state.Fail) as error:
         raise CompressError(f"CUDA cannot be used: {str(error).strip()} {advice}") from error

@@ -31,11 +31,11 @@ def loss(teacher: T5, common: Tensor, student: T5, step: tuple[Batch, bool]) -> 
         return F.cross_entropy(subset.logits(student, forward.force(student, *batch)), labels)
 
     with torch.no_grad():
-        teacher_layers, teacher_output = _hidden_states(teacher, teacher, batch)
+        teacher_layers, teacher_output = _hidden_states(teacher, teacher, student, batch)
         teacher_probs = subset.logits(teacher, teacher_output).softmax(1)
         one_hot = F.one_hot(labels, len(subset.tokens))
         soft_labels = _GOLD_SHARE * one_hot + (1 - _GOLD_SHARE) * teacher_probs
-    student_layers, student_output = _hidden_states(student, teacher, batch)
+    student_layers, student_output = _hidden_states(student, teacher, student, batch)
     errors = [
         ((states - reference).square().sum(1) / reference.square().sum(1)).mean()
         for states, reference in zip(student_layers, teacher_layers, strict=True)
@@ -44,23 +44,39 @@ def loss(teacher: T5, common: Tensor, student: T5, step: tuple[Batch, bool]) -> 
     return F.cross_entropy(subset.logits(student, student_output), soft_labels) + hidden_loss
 
 
-def _hidden_states(model: T5, teacher: T5, batch: Batch) -> tuple[list[Tensor], Tensor]:
-    """The states after each layer, as the teacher's next norm sees them, and the decoder's raw
-    output."""
+def _hidden_states(
+    model: T5, teacher: T5, student: T5, batch: Batch
+) -> tuple[list[Tensor], Tensor]:
+    """One of the two models' states after each layer, and its decoder's raw output.
+
+    The states are as the teacher's next norm sees them. They leave out the layers that the student
+    caches, and the tokens that it has dropped.
+    """
     source, target = batch
     after_each_layer = []
 
-    def run(stack: Stack, teacher_stack: Stack, tokens: Tokens, keys: forward.KeySource) -> Tensor:
-        states = model.embedding[tokens.ids]
+    def run(
+        stack: Stack, teacher_stack: Stack, states: Tensor, tokens: Tokens, keys: forward.KeySource
+    ) -> Tensor:
+        in_encoder = stack is model.encoder
         input_norms = [sub.norm for sub in teacher_stack.sublayers if sub.module.endswith(".self")]
         for layer, next_norm in enumerate([*input_norms[1:], teacher_stack.norm]):
+            if in_encoder and layer < model.cached_layers:
+                continue
             sublayers = tuple(sub for sub in stack.sublayers if sub.layer == layer)
             states = forward.run(model, sublayers, states, tokens, keys)
-            after_each_layer.append(model.normalise(states, next_norm))
+            if in_encoder and layer < student.cached_layers:
+                continue
+            normed = model.normalise(states, next_norm)
+            if in_encoder and student.exits:
+                normed = normed[forward.present(student, tokens, layer)]
+            after_each_layer.append(normed)
         return states
 
-    encoded = run(model.encoder, teacher.encoder, source, forward.encoder_keys(model, source))
+    states = forward.run_cached_layers(model, source)
+    keys = forward.encoder_keys(model, source)
+    encoded = run(model.encoder, teacher.encoder, states, source, keys)
     cross = forward.cross_keys(model, source, encoded)
     keys = forward.decoder_keys(forward.causal_keys(model, target), cross)
-    output = run(model.decoder, teacher.decoder, target, keys)
+    output = run(model.decoder, teacher.decoder, model.embedding[target.ids], target, keys)
     return after_each_layer, output

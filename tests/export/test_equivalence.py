@@ -7,8 +7,10 @@ import pytest
 from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
+from compress.data.schema_cache import ABSENT
+from compress.data.serialise import Serialiser
+from compress.db.schema import Schema, Table
 from compress.errors import CompressError
-from compress.export.bundle.encoder import cached_depth
 from compress.model.inference.generation import generate
 from compress.model.masks import mask
 from compress.model.surgery import prune
@@ -33,24 +35,28 @@ PREFIX_CUTS = [
     *(Cut(module="decoder.cross", layers=[0], keys=keys) for keys in "TS"),
     Cut(module="decoder.cross", layers=[1], keys="P"),
 ]
+PLAIN = {"kind": None}
 NO_ENCODER = [Cut(module=module, layers=range(3)) for module in ("encoder.self", "encoder.ffn")]
 
 
 @settings(max_examples=80)
-@given(st.sampled_from(tiny.KINDS + tiny.PREFIXED), tiny.plans(), tiny.prompts())
+@given(st.sampled_from(tiny.KINDS + tiny.PREFIXED), tiny.plans(kinds=True), tiny.prompts())
 @example("unifiedskg", PREFIX_CUTS, tiny.prompt(60, 6))
 @example("1.0", HEADS_BY_LAYER, tiny.prompt(20, 6))
 @example("1.1", FIRST_LAYERS_GONE, tiny.prompt(20, 6))
 @example("1.0", ROWS_EMPTIED, tiny.prompt(20, 6))
 @example("1.0", NO_ENCODER, tiny.prompt(20, 6))
+@example("1.0", [Cut.caching(3), Cut.dropping(range(40), [1, 2])], tiny.prompt(40, 6))
+@example("peft", [Cut.caching(1), *NO_ENCODER], tiny.prompt(20, 6))
 @example("1.0", [], tiny.prompt(700, 150))
 def test_masked_equals_pruned_equals_onnx(kind, cuts, prompt):
-    pruned = prune(tiny.model(kind), cuts)
+    model = tiny.with_constants(kind)
+    pruned = prune(model, cuts)
     assume(pruned.cross_attention)
-    expected = torch_logits(mask(tiny.model(kind), cuts), prompt)
+    expected = torch_logits(mask(model, cuts), prompt)
     assert np.isfinite(expected).all()
     np.testing.assert_allclose(torch_logits(pruned, prompt), expected, atol=2e-4)
-    for target in TARGETS:
+    for target in ("cpu",) if any(cut.kind for cut in cuts) else TARGETS:
         with tempfile.TemporaryDirectory() as folder:
             found = onnx_logits(graphs_of(pruned, folder, target=target), prompt)
         np.testing.assert_allclose(found, expected, atol=2e-4)
@@ -98,9 +104,9 @@ def test_each_node_of_a_tree_sees_only_its_ancestors(choices, target):
 @pytest.mark.parametrize(("layers", "depth"), [([0], 2), ([0, 1, 2], 6), ([1], 0)])
 def test_only_a_logits_cut_from_the_first_layer_caches_the_schema(layers, depth):
     cut = Cut(module="encoder.self", layers=layers, queries="S", keys="T")
-    assert cached_depth(prune(tiny.model("1.0"), [cut])) == depth
+    assert prune(tiny.model("1.0"), [cut]).cached_depth == depth
     by_weights = cut.model_copy(update={"scheme": "weights"})
-    assert cached_depth(prune(tiny.model("1.0"), [by_weights])) == 0
+    assert prune(tiny.model("1.0"), [by_weights]).cached_depth == 0
 
 
 def test_the_cached_schema_serves_a_question_of_another_length(tmp_path):
@@ -114,6 +120,35 @@ def test_the_cached_schema_serves_a_question_of_another_length(tmp_path):
             onnx_logits(graphs, prompt), torch_logits(model, prompt), atol=2e-4
         )
     assert graphs.cached_schema.cache_info()[:2] == (1, 1)
+
+
+def test_one_cached_schema_serves_any_values_and_any_filtering(tmp_path):
+    model = prune(tiny.model("1.0", tiny.ALL_TOKENS), [Cut.caching(2)])
+    tables = Table("book", ("id", "title", "year")), Table("author", ("id", "name"))
+    serialiser = Serialiser(Schema("library", tables), None, tiny.vocabulary())
+    plain = serialiser.prompt("How many books?")
+    with_value = serialiser.prompt("Who wrote Emma?", {(0, 1): ("Emma",)})
+    graphs = graphs_of(model, tmp_path)
+    for prompt in (plain, with_value, serialiser.narrow(with_value, {0: [1, 2]})):
+        schema_ids = prompt.ids[prompt.text_length :]
+        for token, source in zip(schema_ids, prompt.cached.sources, strict=True):
+            assert source == ABSENT or prompt.cached.ids[source] == token
+        np.testing.assert_allclose(
+            onnx_logits(graphs, prompt), torch_logits(model, prompt), atol=2e-4
+        )
+    assert graphs.cached_schema.cache_info()[:2] == (2, 1)
+
+    # With nothing filtered and no value, it is the plain cut of S→T.
+    masked = mask(tiny.model("1.0", tiny.ALL_TOKENS), [Cut.caching(2).model_copy(update=PLAIN)])
+    np.testing.assert_allclose(torch_logits(model, plain), torch_logits(masked, plain), atol=2e-4)
+
+
+def test_dropped_tokens_leave_the_decoders_memory(tmp_path):
+    prompt = tiny.prompt(40, 6)
+    dropped = set(prompt.ids[::3])
+    graphs = graphs_of(prune(tiny.model("1.0"), [Cut.dropping(dropped, [2])]), tmp_path)
+    left = 6 + sum(token not in dropped for token in prompt.ids[6:])
+    assert graphs.encode(prompt)["cross.0.keys"].shape[2] == left < 30
 
 
 def test_a_plan_without_cross_attention_is_refused(tmp_path):

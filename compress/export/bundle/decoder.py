@@ -53,7 +53,7 @@ def output_graph(source: GraphSource) -> T5Graph:
     graph, table = T5Graph(source), source.model.unembedding
     graph.scope = "output"
     final = graph.input("final", "tokens", graph.width)
-    if source.precision == "fp32":
+    if source.precision != "int8":
         logits = graph.op("Gemm", final, table, transB=1)
     else:
         values, scales = quantise_table(table)

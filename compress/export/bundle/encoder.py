@@ -17,17 +17,22 @@ KVHook = Callable[[Sublayer, list[str]], list[str]]
 """Given the keys and values of the tokens at hand, returns those of all that they attend to."""
 
 
-def cached_depth(model: T5) -> int:
-    """How many of the first sublayers leave the schema's states independent of the question."""
-    for depth, sub in enumerate(model.encoder.sublayers):
-        if sub.attends and (sub.serves[:, SCHEMA] & ~sub.blocked[:, SCHEMA, TEXT]).any():
-            return depth
-    return len(model.encoder.sublayers)
+def stages(model: T5) -> list[int]:
+    """The layers before which the schema is filtered, or loses tokens."""
+    layers = {layer for _, layer in model.exits}
+    if model.cached_layers and model.cached_depth:
+        layers.add(model.cached_layers)
+    return sorted(layers)
+
+
+def _fully_cached(model: T5) -> bool:
+    """Whether the cache can hold the schema's part of cross-attention's keys and values too."""
+    return 0 < model.cached_depth == len(model.encoder.sublayers) and not stages(model)
 
 
 def schema_graph(source: GraphSource) -> T5Graph:
     """Builds the first sublayers over the schema alone, for the encoder's `cached.*` inputs."""
-    graph, depth = _EncoderGraph(source), cached_depth(source.model)
+    graph, depth = _EncoderGraph(source), source.model.cached_depth
     sublayers = source.model.encoder.sublayers
     states = graph.input("states", 1, "schema", graph.width)
 
@@ -36,16 +41,16 @@ def schema_graph(source: GraphSource) -> T5Graph:
         return keys_values
 
     states = graph.run(sublayers[:depth], states, (SCHEMA,), output_cached)
-    if depth < len(sublayers):
-        graph.output("cached.states", states)
-    else:
+    if _fully_cached(source.model):
         graph.cross_keys_values(states, output_cached)
+    else:
+        graph.output("cached.states", states)
     return graph
 
 
 def encoder_graph(source: GraphSource) -> T5Graph:
     """Builds the encoder, less what is cached. Its outputs are the decoder's `cross.*` inputs."""
-    graph, depth = _EncoderGraph(source), cached_depth(source.model)
+    graph, depth = _EncoderGraph(source), source.model.cached_depth
     sublayers = source.model.encoder.sublayers
     states = graph.input("states", 1, "given", graph.width)
 
@@ -54,12 +59,17 @@ def encoder_graph(source: GraphSource) -> T5Graph:
         cached = graph.kv_inputs(f"cached.{sub.name}", 1, heads, "schema", head_width)
         return graph.concat_tokens(keys_values, cached)
 
-    fully_cached = 0 < depth == len(sublayers)
+    fully_cached = _fully_cached(source.model)
     states = graph.run(sublayers[:depth], states, (TEXT,), append_cached)
     if depth and not fully_cached:
         schema_states = graph.input("cached.states", 1, "schema", graph.width)
         states = graph.op("Concat", states, schema_states, axis=1)
-    states = graph.run(sublayers[depth:], states, (TEXT, SCHEMA), _unchanged)
+    remaining = sublayers[depth:]
+    for layer in stages(source.model):
+        below = [sub for sub in remaining if sub.layer < layer]
+        remaining = remaining[len(below) :]
+        states = graph.begin_stage(layer, graph.run(below, states, (TEXT, SCHEMA), _unchanged))
+    states = graph.run(remaining, states, (TEXT, SCHEMA), _unchanged)
     cross = graph.cross_keys_values(states, append_cached if fully_cached else _unchanged)
     # The decoder's queries count as the section TEXT.
     for sub, keys_values in cross.items():
@@ -84,9 +94,21 @@ class _EncoderGraph(T5Graph):
 
     def __init__(self, source: GraphSource) -> None:
         super().__init__(source)
-        self.input("bias", 1, self.model.shape.heads, "tokens", "tokens")
-        self.input("sections", "tokens", dtype=TensorProto.INT64)
-        self.input("text_length", 1, dtype=TensorProto.INT64)
+        self._describe_tokens("")
+
+    def begin_stage(self, layer: int, states: str) -> str:
+        """Keeps the tokens that the input `kept.LAYER` lists, for the layers from there on."""
+        self.scope = f"tokens.{layer}"
+        self._describe_tokens(f".{layer}")
+        kept = self.input(f"kept.{layer}", f"tokens.{layer}", dtype=TensorProto.INT64)
+        return self.op("Gather", states, kept, axis=1)
+
+    def _describe_tokens(self, suffix: str) -> None:
+        """Adds the inputs that give the tokens' positions and sections."""
+        heads, tokens = self.model.shape.heads, f"tokens{suffix}"
+        self._bias = self.input(f"bias{suffix}", 1, heads, f"queries{suffix}", tokens)
+        self._sections = self.input(f"sections{suffix}", tokens, dtype=TensorProto.INT64)
+        self._text_length = self.input(f"text_length{suffix}", 1, dtype=TensorProto.INT64)
 
     def run(
         self, sublayers: Sequence[Sublayer], states: str, present: tuple[int, ...], hook: KVHook
@@ -98,6 +120,8 @@ class _EncoderGraph(T5Graph):
                 states = self._add_attention(sub, states, normed, present, hook)
             else:
                 states = self._add_feed_forward(sub, states, normed, present)
+            if sub.bias is not None:
+                states = self.op("Add", states, sub.bias)
         return states
 
     def cross_keys_values(self, states: str, hook: KVHook) -> dict[Sublayer, list[str]]:
@@ -117,8 +141,8 @@ class _EncoderGraph(T5Graph):
     def with_prefix(self, sub: Sublayer, keys_values: list[str]) -> list[str]:
         """Returns the keys, the values and their sections, with any learned prefix in front."""
         if sub.prefix is None:
-            return [*keys_values, "sections"]
-        sections = self.op("Concat", [PREFIX] * sub.prefix_length, "sections", axis=0)
+            return [*keys_values, self._sections]
+        sections = self.op("Concat", [PREFIX] * sub.prefix_length, self._sections, axis=0)
         return [*self.concat_tokens(list(sub.prefix[:, None]), keys_values), sections]
 
     def logits_mask(self, sub: Sublayer, section: int, key_sections: str) -> str:
@@ -138,8 +162,8 @@ class _EncoderGraph(T5Graph):
 
     def _slice_section(self, value: str, section: int, axis: int = 1) -> str:
         if section == TEXT:
-            return self.op("Slice", value, [0], "text_length", [axis])
-        return self.op("Slice", value, "text_length", _END, [axis])
+            return self.op("Slice", value, [0], self._text_length, [axis])
+        return self.op("Slice", value, self._text_length, _END, [axis])
 
     def _add_by_section(self, states: str, updates: dict[int, str]) -> str:
         """Adds each section's update to its tokens. One without an update bypasses the sublayer."""
@@ -187,10 +211,13 @@ class _EncoderGraph(T5Graph):
 
         served = [section for section in present if sub.serves[:, section].any()]
         if served and (sub.cuts_alike(TEXT, SCHEMA) or len(present) == 1):
-            bias = self._slice_section("bias", TEXT, axis=2) if present == (TEXT,) else "bias"
+            bias = self._bias
+            if present == (TEXT,):
+                bias = self._slice_section(bias, TEXT, axis=2)
             return self.op("Add", states, attend(served[0], normed, bias))
         updates = {}
         for section in served:
             tokens = self._slice_section(normed, section)
-            updates[section] = attend(section, tokens, self._slice_section("bias", section, axis=2))
+            bias = self._slice_section(self._bias, section, axis=2)
+            updates[section] = attend(section, tokens, bias)
         return self._add_by_section(states, updates)

@@ -77,6 +77,7 @@ class T5Graph(Graph):
                 states,
                 update,
                 next_norm,
+                *([] if sub.bias is None else [sub.bias]),
                 skip=range(1, 3),
                 epsilon=self.model.epsilon,
             )

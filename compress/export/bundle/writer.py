@@ -12,7 +12,7 @@ from compress.data.tokens import Vocabulary
 from compress.errors import CompressError
 from compress.export.bundle import fp16, int8, static
 from compress.export.bundle.decoder import decoder_graph, output_graph
-from compress.export.bundle.encoder import cached_depth, encoder_graph, schema_graph
+from compress.export.bundle.encoder import encoder_graph, schema_graph, stages
 from compress.export.bundle.graph import WeightFile
 from compress.export.bundle.t5_graph import GraphSource, T5Graph, kv_names
 from compress.model.batches import Batch
@@ -80,13 +80,14 @@ def _graph_builders(model: T5, plan: Plan) -> dict[str, Callable[[GraphSource], 
         return {
             manifest.ENCODER_GRAPH: static.encoder_graph,
             manifest.DECODER_GRAPH: static.decoder_graph,
+            manifest.OUTPUT_GRAPH: output_graph,
         }
     builders: dict[str, Callable[[GraphSource], T5Graph]] = {
         manifest.ENCODER_GRAPH: encoder_graph,
         manifest.DECODER_GRAPH: decoder_graph,
         manifest.OUTPUT_GRAPH: output_graph,
     }
-    if cached_depth(model):
+    if model.cached_depth:
         builders[manifest.SCHEMA_GRAPH] = schema_graph
     return builders
 
@@ -112,6 +113,8 @@ def _store_layout(source: GraphSource) -> Layout:
         input_prefix=model.prefix_length("decoder.cross"),
         past=past,
         placed=model.decoder.prefix_positions > 0,
+        caches_whole_schema=model.cached_layers > 0 and model.cached_depth > 0,
+        stages={layer: model.dropped_by(layer) for layer in stages(model)},
     )
 
 

@@ -16,7 +16,7 @@ from compress.model.forward import Keys
 from compress.model.inference.kv_cache import DecoderKVCache
 from compress.model.masks import mask
 from compress.model.parallel.threads import map_in_threads
-from compress.model.t5 import T5, Sublayer
+from compress.model.t5 import T5
 from compress.records.cuts import Cut
 
 _BATCH_BYTES = 270e6
@@ -131,9 +131,9 @@ def _generate_rows(rows: Sequence[Row], limit: int) -> Iterator[tuple[int, Gener
 
 def _group_into_batches(rows: Sequence[Row]) -> list[list[int]]:
     """Groups the indices of rows that have the same decoder and a similar length."""
-    by_decoder: dict[tuple[Sublayer, ...], list[int]] = defaultdict(list)
+    by_decoder: dict[object, list[int]] = defaultdict(list)
     for index, row in enumerate(rows):
-        by_decoder[row.model.decoder.sublayers].append(index)
+        by_decoder[row.model.decoder.sublayers, row.model.exits].append(index)
     groups = []
     for indices in by_decoder.values():
         model = rows[indices[0]].model
