@@ -46,10 +46,16 @@ _PEERS: dict[Device, list[_Peer]] = {
                 _Variant("fp32", "onnx", {"int8": False}),
                 _Variant("int8", "onnx-int8", {"int8": True}),
             ],
+            {"int8": True},
         ),
         _Peer("ctranslate2", [_Variant("int8", "ct2-int8")], {"precision": "int8"}),
     ],
-    "cuda": [_Peer("ctranslate2", [_Variant("fp16", "ct2-float16")], {"precision": "float16"})],
+    "cuda": [
+        _Peer("optimum", [_Variant("fp32", "onnx", {"int8": False})], {"int8": False}),
+        _Peer("ctranslate2", [_Variant("fp16", "ct2-float16")], {"precision": "float16"}),
+        # T5 can overflow fp16, and a broken answer runs on for long.
+        _Peer("ctranslate2", [_Variant("bf16", "ct2-bfloat16")], {"precision": "bfloat16"}),
+    ],
 }
 
 

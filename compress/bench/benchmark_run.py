@@ -1,10 +1,12 @@
 """Several systems on the same questions, taking turns in one run."""
 
+import itertools
 import os
 import platform
 import random
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -84,11 +86,7 @@ class BenchmarkRun:
         They take turns, so that a change in the machine's load falls on all alike.
         """
         results = [Timings(count) for count in threads]
-        with ExitStack() as stack:
-            processes = [
-                stack.enter_context(self._warmed_up(backend, count, batched=False))
-                for backend, count in zip(backends, threads, strict=True)
-            ]
+        with self._all_warmed_up(backends, threads, batched=False) as processes:
             starts = range(0, len(self.questions), _QUESTIONS_PER_TURN)
             for start in track(starts, "Timing, side by side"):
                 for backend, process, timings in zip(backends, processes, results, strict=True):
@@ -112,11 +110,14 @@ class BenchmarkRun:
 
         return min({1, max_threads}, key=seconds)
 
-    def throughput(self, backend: Backend, threads: int) -> float:
-        """Questions a second, when the backend is given all of them at once."""
-        questions = self._questions_for(backend)
-        with self._warmed_up(backend, threads, batched=True) as process:
-            return len(questions) / process.ask(questions).seconds
+    def throughputs(self, backends: Sequence[Backend], threads: int) -> Iterator[float]:
+        """Each backend's questions a second, when it is given all of them at once."""
+        # On a CPU they start quickly, and would not all fit in memory with their batches.
+        for group in itertools.batched(backends, len(backends) if self.device == "cuda" else 1):
+            with self._all_warmed_up(group, [threads] * len(group), batched=True) as processes:
+                for backend, process in zip(group, processes, strict=True):
+                    questions = self._questions_for(backend)
+                    yield len(questions) / process.ask(questions).seconds
 
     def failure(self, backend: Backend) -> str | None:
         """Tries the backend on one question, and returns its error message if that fails."""
@@ -165,6 +166,20 @@ class BenchmarkRun:
     def _score(self, timings: Timings, scorer: Scorer) -> list[Verdict]:
         answered = zip(self.examples, timings.answers, strict=False)
         return [scorer.score(example, sql) for example, sql in answered]
+
+    @contextmanager
+    def _all_warmed_up(
+        self, backends: Sequence[Backend], threads: Sequence[int], batched: bool
+    ) -> Iterator[list[WorkerProcess]]:
+        """Starts the workers at once, since compiling for a GPU takes minutes."""
+        with ExitStack() as stack:
+
+            def start(backend: Backend, count: int) -> WorkerProcess:
+                return stack.enter_context(self._warmed_up(backend, count, batched))
+
+            with ThreadPoolExecutor(len(backends)) as pool:
+                processes = list(pool.map(start, backends, threads))
+            yield processes
 
     @contextmanager
     def _warmed_up(self, backend: Backend, threads: int, batched: bool) -> Iterator[WorkerProcess]:

@@ -14,12 +14,16 @@ from compress.decoding.greedy import OutputLayer
 from compress.decoding.speculative.drafter import DraftTree
 from compress.records.cuts import Device
 from compress.runtime.bundle_files import BundleFiles
+from compress.runtime.cpu import CpuBackend
+from compress.runtime.cuda_backend import CudaBackend
 from compress.runtime.engine import load_backend
 
 # The sizes in a typical step of speculative decoding.
 _DRAFTED_TOKENS = 8
 _ACCEPTED_TOKENS = 5
 _SHORTLIST_TOKENS = 350
+_PASSES = 2
+"""Each question counts with its best time, since a busy machine only ever adds to it."""
 _MAX_OUTLIER = 1.25
 """A bundle's relative time on one question is clipped at this multiple of its median."""
 
@@ -35,27 +39,33 @@ def replay(work: Sequence[tuple[Path, Pairs]], threads: int, device: Device) -> 
     runtimes = [load_backend(BundleFiles(bundle), threads, device) for bundle, _ in work]
     workloads = [pairs for _, pairs in work]
     for runtime, pairs in zip(runtimes, workloads, strict=True):
-        for prompt in _warm_up_prompts(pairs, device, runtime.caches_schemas):
+        for prompt in _warm_up_prompts(pairs, device, runtime):
             runtime.decode([_ForcedDecodeState(prompt, [0])])
-    seconds = np.zeros((len(workloads[0]), len(runtimes)))
+    seconds = np.full((len(workloads[0]), len(runtimes)), np.inf)
     rng = np.random.default_rng(0)
-    for question in range(len(seconds)):
+    # A second pass would find even a schema with values cached, where that is the cache's key.
+    repeatable = all(r.contents.caches_whole_schema or not r.caches_schemas for r in runtimes)
+    for question in [*range(len(seconds))] * (_PASSES if repeatable else 1):
         # Shuffled, since whichever always went first would look slower.
         for bundle in rng.permutation(len(runtimes)):
             runtime = runtimes[bundle]
             prompt, answer = workloads[bundle][question]
             start = time.perf_counter()
             runtime.decode([_ForcedDecodeState(prompt, answer)])
-            seconds[question, bundle] = time.perf_counter() - start
+            seconds[question, bundle] = min(seconds[question, bundle], time.perf_counter() - start)
     return (1000 * _clipped_means(seconds)).tolist()
 
 
-def _warm_up_prompts(pairs: Pairs, device: Device, caches_schemas: bool) -> list[Prompt]:
+def _warm_up_prompts(
+    pairs: Pairs, device: Device, runtime: CpuBackend | CudaBackend
+) -> list[Prompt]:
     prompts = [prompt for prompt, _ in pairs]
     if device == "cuda":  # Each input length's first pass captures its graphs.
         return prompts
-    if not caches_schemas:
+    if not runtime.caches_schemas:
         return prompts[:1]
+    if runtime.contents.caches_whole_schema:
+        return list({prompt.cached and prompt.cached.ids: prompt for prompt in prompts}.values())
     # Only a whole schema without matched values is cached.
     cacheable = [prompt for prompt in prompts if not prompt.values and not prompt.focused]
     one_per_schema = {prompt.schema: prompt for prompt in cacheable}

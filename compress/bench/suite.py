@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from compress.export.bundle.writer import export
 from compress.model.batches import teacher_forced_batches
 from compress.model.checkpoints.loading import Checkpoint, load
 from compress.progress import track
-from compress.records.cuts import Decoding, Device, Plan
+from compress.records.cuts import GREEDY, Decoding, Device, Plan
 from compress.records.manifest import DEMO_NAME, DRAFT_MODEL, DraftModel, Manifest
 from compress.records.run import Run
 from compress.records.timing import Benchmark, System
@@ -176,15 +177,19 @@ def _peers(
     transformers = backends.transformers(checkpoint, folder, config.device)
     converted, not_run = backends.peers(transformers, config.peers_python, config.device)
     if config.device == "cuda":  # Conversion does not show that a peer can use this GPU.
-        for peer in converted:
-            if failure := run.failure(peer):
-                not_run[peer.name] = failure
+        with ThreadPoolExecutor() as pool:
+            failures = zip(converted, pool.map(run.failure, converted), strict=True)
+        not_run |= {peer.name: failure for peer, failure in failures if failure}
     runnable = [
-        replace(peer, max_questions=_SLOW_QUESTIONS) if "fp32" in peer.name else peer
+        replace(peer, max_questions=_SLOW_QUESTIONS) if _is_slow(peer, config.device) else peer
         for peer in (*converted, transformers)
         if peer.name not in not_run
     ]
     return runnable, not_run
+
+
+def _is_slow(peer: Backend, device: Device) -> bool:
+    return device == "cpu" and "fp32" in peer.name
 
 
 def _lineup(
@@ -207,6 +212,12 @@ def _lineup(
         *(backends.bundle(f"{path.resolve().parent.name}/{path.name}", path) for path in also),
     ]
     variants = []
+    if Manifest.of(bundle).decoding != GREEDY and not config.decodings:
+        # The peers decode greedily, so this is the like of them.
+        bundles += [
+            backends.bundle(f"{name}, {GREEDY}", folder, **dict(GREEDY))
+            for name, folder in ((backends.BUNDLE, bundle), ("clean", unpruned))
+        ]
     if config.ablations:
         variants += _ablations(bundle, unpruned)
     if config.decodings:
@@ -249,10 +260,9 @@ def _measure(run: BenchmarkRun, lineup: _Lineup, threads: int) -> list[System]:
     for peer in track(lineup.peers, "Peers' threads"):
         thread_counts.append(run.best_threads(peer, threads))
     results = run.run(all_backends, thread_counts)
-    throughputs = {
-        backend.name: run.throughput(backend, threads)
-        for backend in track(lineup.bundles + lineup.peers, "Many questions at once")
-    }
+    batching = lineup.bundles + lineup.peers
+    rates = track(run.throughputs(batching, threads), "Many questions at once", len(batching))
+    throughputs = {backend.name: rate for backend, rate in zip(batching, rates, strict=True)}
     scorer = Scorer()
     systems = []
     for backend, timings in zip(all_backends, results, strict=True):

@@ -61,9 +61,6 @@ def transformers(
     torch.set_num_threads(threads)
     precision = torch.float16 if device == "cuda" else torch.float32
     model = T5ForConditionalGeneration.from_pretrained(folder, dtype=precision).to(device).eval()
-    if compiled:
-        torch._dynamo.config.recompile_limit = 64
-        model.forward = torch.compile(model.forward, mode="reduce-overhead")
     return _generate_predictor(model, folder, limit, compiled)
 
 
@@ -78,18 +75,25 @@ def optimum(
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     exported = folder / ("onnx-int8" if int8 else "onnx")
-    model = ORTModelForSeq2SeqLM.from_pretrained(exported, session_options=options)
+    provider = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}[device]
+    model = ORTModelForSeq2SeqLM.from_pretrained(
+        exported, provider=provider, session_options=options
+    )
+    if model.providers[0] != provider:
+        raise RuntimeError(f"onnxruntime could not use its {provider}")
     return _generate_predictor(model, folder, limit)
 
 
-def convert_optimum(folder: Path) -> None:
-    """Exports the checkpoint to `onnx`, and quantises that to `onnx-int8`."""
+def convert_optimum(folder: Path, int8: bool) -> None:
+    """Exports the checkpoint to `onnx`, and with `int8` quantises that to `onnx-int8`."""
     import shutil
 
     from onnxruntime.quantization import quantize_dynamic
     from optimum.onnxruntime import ORTModelForSeq2SeqLM
 
     ORTModelForSeq2SeqLM.from_pretrained(folder, export=True).save_pretrained(folder / "onnx")
+    if not int8:
+        return
     shutil.copytree(folder / "onnx", folder / "onnx-int8", ignore=shutil.ignore_patterns("*.onnx"))
     for graph in (folder / "onnx").glob("*.onnx"):
         # The reduced range is onnxruntime's advice for processors without VNNI. It costs no time.
@@ -159,12 +163,15 @@ def _text_predictor(translate: Callable[[list[str]], list[str]]) -> Predictor:
 
 
 def _generate_predictor(model: Any, folder: Path, limit: int, compiled: bool = False) -> Predictor:
-    """Decodes greedily with transformers' `generate`, in batches of similar lengths."""
+    """Decodes greedily with transformers' `generate`, in batches of similar lengths.
+
+    With a static cache, `generate` runs its steps through `torch.compile` and CUDA graphs.
+    """
     import torch
 
     tokenizer = _tokenizer(folder)
     # Each new input length would be compiled again.
-    tokenizer.enable_padding(pad_to_multiple_of=128 if compiled else None)
+    tokenizer.enable_padding(pad_to_multiple_of=512 if compiled else None)
 
     def translate(texts: list[str]) -> list[str]:
         order = sorted(range(len(texts)), key=lambda index: len(texts[index]))
