@@ -13,14 +13,16 @@ from compress.errors import CompressError
 from compress.interventions import measures
 from compress.interventions.lab import Lab
 from compress.model.checkpoints.loading import load
-from compress.records.analysis import Condition, Row, Study, TokenType
+from compress.records.analysis import Condition, CutFinding, Row, Study, TokenType
 from compress.records.cuts import Cut, InputFormat, Matching
 
-__all__ = ["STUDIES", "Cut", "accuracy", "confidence", "open_lab", "run_study"]
+__all__ = ["STUDIES", "Cut", "accuracy", "confidence", "find_cuts", "open_lab", "run_study"]
 
+REDUNDANCY = "redundancy"
+"""The study whose findings pruning cuts by."""
 BRIEF = ("attention", "heads", "fusion", "end-to-end")
-"""These have a brief form, which is what `analyze` runs by default."""
-STUDIES = (*BRIEF, "states", "tracing", "relevance", "errors", "probing")
+"""These have a brief form, which `analyze` runs by default beside that one."""
+STUDIES = (REDUNDANCY, *BRIEF, "states", "tracing", "relevance", "errors", "probing")
 
 
 def open_lab(
@@ -51,10 +53,23 @@ def check_name(name: str) -> str:
 
 def run_study(lab: Lab, name: str, brief: bool = False) -> Study:
     """Runs a study, whole or in its brief form, unless the lab's journal holds its result."""
+    if name == REDUNDANCY:
+        return find_cuts(lab)[0]
+    if brief:
+        lab = lab.in_brief()
     module = import_module(f"analyses.{check_name(name).replace('-', '_')}")
     compute = partial(module.brief if brief else module.study, lab)
     key = ("study", name, brief, lab.limit, lab.checkpoint.pretrained, lab.training_fingerprint)
     return lab.journal.remember(key, Study, compute).model_copy(update={"whole": not brief})
+
+
+def find_cuts(lab: Lab) -> tuple[Study, tuple[CutFinding, ...]]:
+    """Runs the study of redundancy, unless the lab's journal holds it. Returns its findings too."""
+    from analyses import redundancy
+
+    key = ("study", REDUNDANCY, lab.limit, lab.training_fingerprint)
+    compute = partial(redundancy.study, lab)
+    return lab.journal.remember(key, tuple[Study, tuple[CutFinding, ...]], compute)
 
 
 def confidence(lab: Lab, *cuts: Cut) -> dict[TokenType, float]:

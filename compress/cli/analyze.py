@@ -25,9 +25,9 @@ def analyze(
     studies: Annotated[
         str | None,
         Option(
-            help="all, or some of attention, heads, fusion, end-to-end, states, tracing, "
-            "relevance, errors and probing, with commas.",
-            show_default="the first four, in brief",
+            help="all, or some of redundancy, attention, heads, fusion, end-to-end, states, "
+            "tracing, relevance, errors and probing, with commas.",
+            show_default="redundancy, and the next four in brief",
         ),
     ] = None,
     limit: Limit = None,
@@ -37,17 +37,17 @@ def analyze(
     device: Device = "cpu",
 ) -> None:
     """Corrupt attention paths, and find the redundant ones."""
-    from analyses import BRIEF, STUDIES, check_name, open_lab, run_study
+    from analyses import BRIEF, REDUNDANCY, STUDIES, check_name, find_cuts, open_lab, run_study
     from analyses.conclusions.findings import findings
     from analyses.conclusions.takeaways import takeaways
     from compress.model.parallel.distributed import joined
-    from compress.records.analysis import Analysis
+    from compress.records.analysis import Analysis, CutFinding
     from compress.records.run import Run
     from compress.report import page, terminal
 
     brief = studies is None
     if studies is None:
-        names = list(BRIEF)
+        names = [REDUNDANCY, *BRIEF]
     elif studies == "all":
         names = list(STUDIES)
     else:
@@ -63,23 +63,27 @@ def analyze(
     _warn_if_too_few(len(lab.held_out))
     with run.locked():
         results = {}
+        cut_findings: tuple[CutFinding, ...] = ()
         same_limit = False
         if run.analysis.exists():
             run.check_subject(lab.subject, lab.former_fingerprint)
             analysis = run.read_analysis()
-            results = dict(analysis.studies)
+            results, cut_findings = dict(analysis.studies), analysis.cut_findings
             same_limit = analysis.limit == limit
-        lab.check_baseline_accuracy()
+        lab.in_brief().check_baseline_accuracy()
         run.write_sources(lab.checkpoint.name, data)
         for name in names:
             # A study's brief form is part of its whole one, and never replaces it.
             has_whole = same_limit and name in results and results[name].whole
-            if not (brief and has_whole):
+            if name == REDUNDANCY:
+                results[name], cut_findings = find_cuts(lab)
+            elif not (brief and has_whole):
                 results[name] = run_study(lab, name, brief)
             analysis = Analysis(
                 subject=lab.subject,
                 limit=limit,
                 findings=findings(lab.model.shape, results),
+                cut_findings=cut_findings,
                 takeaways=takeaways(results),
                 studies=results,
             )

@@ -19,7 +19,7 @@ def prune(
     heal: Annotated[float, Option(help="Minutes of training, to allow deeper cuts.")] = 0,
     plan: Annotated[Path | None, Option(help="Export this plan, with no search.")] = None,
     baselines: Annotated[
-        bool, Option("--baselines", help="Also try magnitude, random and layer pruning.")
+        bool, Option("--baselines", help="Also try magnitude, Taylor and layer pruning.")
     ] = False,
     model: Annotated[str | None, Option(help="Where the run's model is, if it has moved.")] = None,
     data: Annotated[Path | None, Option(help="Where the run's data is, if it has moved.")] = None,
@@ -46,6 +46,7 @@ def prune(
     if given:
         check(given.cuts, subject.shape)
 
+    from analyses import REDUNDANCY, find_cuts
     from compress.interventions.lab import Lab
     from compress.model.checkpoints.loading import load
     from compress.model.parallel.distributed import joined
@@ -80,6 +81,11 @@ def prune(
     with run_folder.locked():
         run_folder.check_subject(lab.subject, lab.former_fingerprint)
         run_folder.write_sources(lab.checkpoint.name, lab.data)
+        if given is None and not analysis.cut_findings:
+            study, cut_findings = find_cuts(lab)
+            studies = analysis.studies | {REDUNDANCY: study}
+            update = {"subject": lab.subject, "studies": studies, "cut_findings": cut_findings}
+            analysis.model_copy(update=update).write(run_folder.analysis)
         result = PruneJob(lab, run_folder, config).run()
         page.write(run_folder)
     terminal.show_prune_result(result, run_folder)

@@ -1,6 +1,7 @@
 """Attention weights, which the fused attention kernel of the forward pass never returns."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -45,20 +46,30 @@ def encoder_weights(model: T5, prompt: Prompt) -> list[Tensor]:
 
 
 @torch.inference_mode()
+def head_weights(model: T5, prompt: Prompt, answer: list[int]) -> dict[str, Tensor]:
+    """The weights [head, query, input token] of each sublayer that attends to the input."""
+    source, target = teacher_forced_batch([prompt], [answer], model.start)
+    by_name = {}
+
+    def observe(
+        keys: forward.KeySource, sub: Sublayer, _: Tensor, normed: Tensor, __: Tensor
+    ) -> None:
+        if sub.module in ("encoder.self", "decoder.cross"):
+            weights = _attention_weights(sub, normed, keys(sub, normed))
+            by_name[sub.name] = weights[..., -len(prompt.ids) :]  # Without a prefix's keys.
+
+    encodings = forward.encode(model, source, partial(observe, forward.encoder_keys(model, source)))
+    cross = forward.cross_keys(model, source, encodings)
+    forward.decode_with_cross_keys(
+        model, cross, target, partial(observe, lambda sub, _: cross[sub.name])
+    )
+    return by_name
+
+
 def cross_weights(model: T5, prompt: Prompt, answer: list[int]) -> Tensor:
     """The cross-attention weights [answer token, input token], averaged over layers and heads."""
-    source, target = teacher_forced_batch([prompt], [answer], model.start)
-    encodings = forward.encode(model, source)
-    cross_keys = forward.cross_keys(model, source, encodings)
-    by_layer = []
-
-    def observe(sub: Sublayer, states: Tensor, normed: Tensor, activations: Tensor) -> None:
-        if sub.name in cross_keys:
-            weights = _attention_weights(sub, normed, cross_keys[sub.name]).mean(0)
-            by_layer.append(weights[:, -len(prompt.ids) :])  # Without a prefix's keys.
-
-    forward.decode(model, source, encodings, target, observe)
-    return torch.stack(by_layer).mean(0)
+    weights = head_weights(model, prompt, answer)
+    return torch.stack([weights[sub.name].mean(0) for sub in model.cross_attention]).mean(0)
 
 
 def section_names(model: T5) -> list[str]:

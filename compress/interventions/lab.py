@@ -1,11 +1,13 @@
 """A model with its questions: samples of them, its answers, and its confidence in gold terms."""
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
 from importlib.metadata import version
 from itertools import batched, chain
 from pathlib import Path
+from typing import Self
 
 from compress.data import sampling
 from compress.data.dataset import fingerprint, has_split, is_custom_dataset, load_split
@@ -32,6 +34,9 @@ SAMPLE = 200
 """The questions in the main sample, unless a limit gives another number."""
 SHORTEST_SHARE = 0.3
 """Most sweeps sample from this share of the questions, the shortest."""
+_BRIEF_WORK = 1.8e12
+"""Parameters times heads times questions. t5-small has room for the whole sample."""
+_MIN_BRIEF_SAMPLE = 20
 _MIN_ACCURACY = 5.0
 _SECOND_SAMPLE = 40
 _ANSWERS_AT_A_TIME = 260
@@ -40,9 +45,9 @@ _ANSWERS_AT_A_TIME = 260
 class Lab:
     """Measures a model on the dev split, clean or under interventions.
 
-    A question is named by its index in that split. The split has two halves: plans are picked on
-    `choosing`, and judged on `held_out`. Finished measurements are kept in a journal in the folder
-    `work`, so that an interrupted run resumes.
+    A question is named by its index in `examples`. Plans are picked on `choosing`, and judged on
+    `held_out`: the dev split's two halves or, where there is a test split, dev and test. Finished
+    measurements are kept in a journal in the folder `work`, so that an interrupted run resumes.
     """
 
     def __init__(
@@ -58,7 +63,9 @@ class Lab:
         self.vocabulary = checkpoint.vocabulary
         self.data = data
         self.limit = limit
-        self.examples = load_split(data, "dev")
+        dev = load_split(data, "dev")
+        test = load_split(data, "test") if has_split(data, "test") else []
+        self.examples, self._dev = dev + test, dev
         self.prompts = fit_by_spelling(
             serialise(self.examples, self.vocabulary, matching),
             self.vocabulary,
@@ -66,7 +73,7 @@ class Lab:
         )
         self.metric: Metric = "strict execution" if is_custom_dataset(data) else "execution"
         """What a budget is judged by."""
-        is_held_out = sampling.held_out(self.examples)
+        is_held_out = [False] * len(dev) + [True] * len(test) if test else sampling.held_out(dev)
         self.choosing = [index for index, held in enumerate(is_held_out) if not held]
         self.held_out = [index for index, held in enumerate(is_held_out) if held]
         self.subject = self._subject(matching)
@@ -93,10 +100,10 @@ class Lab:
 
         In those, a virtual table's shadow tables are part of the schema.
         """
-        paths = {example.database for example in self.examples}
+        paths = {example.database for example in self._dev}
         schemas = {path: Database(path).schema(shadow_tables=True) for path in paths}
         return fingerprint(
-            [replace(example, schema=schemas[example.database]) for example in self.examples]
+            [replace(example, schema=schemas[example.database]) for example in self._dev]
         )
 
     def _subject(self, matching: Matching) -> Subject:
@@ -107,8 +114,8 @@ class Lab:
             input_format=self.vocabulary.input_format,
             matching=matching,
             data=self.data.resolve().name,
-            data_fingerprint=fingerprint(self.examples),
-            questions=len(self.examples),
+            data_fingerprint=fingerprint(self._dev),
+            questions=len(self._dev),
             choosing_databases=self._databases(self.choosing),
             held_out_databases=self._databases(self.held_out),
         )
@@ -117,6 +124,8 @@ class Lab:
         """What every measurement depends on: the release, the model, the data and its layout."""
         subject = self.subject
         context = f"{version('compress')} {subject.model_fingerprint} {subject.data_fingerprint}"
+        if test := self.examples[len(self._dev) :]:
+            context += fingerprint(test)
         context += self.prompts[0].lead
         if self.vocabulary.names_database:
             context += " |"
@@ -132,7 +141,7 @@ class Lab:
     def sample(self, pool: Sequence[int] | None = None, size: int | None = None) -> list[int]:
         """A repeatable sample of the questions in `pool`. With no arguments, the main sample."""
         if pool is None:
-            pool = range(len(self.examples))
+            pool = range(len(self._dev))
         examples = [self.examples[index] for index in pool]
         picked = sampling.sample(examples, size or self.limit or SAMPLE)
         return [pool[position] for position in picked]
@@ -140,6 +149,23 @@ class Lab:
     def size(self, usual: int) -> int:
         """Scales a sample's `usual` size as the limit scales the main sample."""
         return max(round(usual * (self.limit or SAMPLE) / SAMPLE), 2)
+
+    def reduced(self, usual: int) -> int:
+        """Like `size`, for a sample that is never larger than usual, nor under an eighth of it."""
+        return min(max(self.size(usual), usual // 8), usual)
+
+    def in_brief(self) -> Self:
+        """The lab for the brief studies. Without a limit, a larger model gets fewer questions.
+
+        Their sweeps take as long as the model's size times its number of heads.
+        """
+        heads = sum(len(sub.units) for sub in self.model.sublayers if sub.attends)
+        questions = round(_BRIEF_WORK / (self.model.parameters * heads))
+        if self.limit or questions >= SAMPLE:
+            return self
+        brief = copy(self)
+        brief.limit, brief._term_probs_by_share = max(questions, _MIN_BRIEF_SAMPLE), {}
+        return brief
 
     def describe(self, questions: Sequence[int]) -> str:
         return f"{len(questions):,} questions on {len(self._databases(questions))} databases"
@@ -273,4 +299,4 @@ class Lab:
 
     @cached_property
     def _gold_cases(self) -> list[Case]:
-        return gold_cases(self.examples, self.prompts, self.vocabulary)
+        return gold_cases(self._dev, self.prompts[: len(self._dev)], self.vocabulary)

@@ -1,6 +1,7 @@
 """Which of a ladder's plans fit an accuracy budget, given that each trial is noisy."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,9 +11,21 @@ from compress.records.prune_result import Trial
 LadderTrials = Mapping[Plan, Trial]
 """The trials of one ladder's rungs, from the lowest up."""
 
-_MIN_POINTS_PER_NAT = 0.7
-"""The least that divergence is taken to cost without healing, so that a lucky or a small choosing
-half cannot make deep cuts look free."""
+_TRUSTED_GAIN = 0.5
+"""The share of a gain without cuts, as from schema filtering, that cuts may spend."""
+
+
+class Trend(NamedTuple):
+    """A line through a ladder's trials: the change in accuracy against divergence.
+
+    One trial's measured change is off by a point or so, and the luckiest would be chosen.
+    """
+
+    without_cuts: float
+    points_per_nat: float
+
+    def expected(self, divergence: float) -> float:
+        return self.without_cuts - self.points_per_nat * divergence
 
 
 def plans_within(budget: float, ladder: LadderTrials) -> list[Plan]:
@@ -21,46 +34,47 @@ def plans_within(budget: float, ladder: LadderTrials) -> list[Plan]:
 
 
 def fits(trial: Trial, expected: float, budget: float) -> bool:
-    """Whether the measured change is inside the budget, and the expected one with a margin.
+    """Whether the measured change is inside the budget, and the expected one with a margin."""
+    return trial.change.points >= -budget and expected >= margin(trial, budget) - budget
 
-    The margin is half a standard error, so a plan that changes many answers needs more room.
-    """
-    half_standard_error = (trial.change.high - trial.change.low) / 8
-    margin = min(half_standard_error, 0.75 * budget)
-    return trial.change.points >= -budget and expected >= margin - budget
+
+def margin(trial: Trial, budget: float) -> float:
+    """Half a standard error, so that a plan that changes many answers needs more room."""
+    return min(standard_error(trial) / 2, 0.75 * budget)
+
+
+def standard_error(trial: Trial) -> float:
+    return (trial.change.high - trial.change.low) / 4
 
 
 def expected_changes(ladder: LadderTrials) -> dict[Plan, float]:
     """The change in accuracy to expect of each plan on new questions, in points."""
     trials = list(ladder.values())
-    points_per_nat = max(-_slope(trials), _MIN_POINTS_PER_NAT)
-    expected = {}
-    for (plan, trial), points in zip(ladder.items(), trend(trials), strict=True):
-        if plan.healed:
-            # Healing also learns from the gold queries, so its divergence is not all harm.
-            expected[plan] = points
-        else:
-            # A gain is taken for luck: the plan is charged for all its divergence.
-            expected[plan] = min(points, -points_per_nat * trial.divergence)
-    return expected
+    # Healing also learns from the gold queries, so its divergence is not all harm.
+    healed = any(plan.healed for plan in ladder)
+    line = trend(trials) if healed else cautious_trend(trials)
+    return {plan: line.expected(trial.divergence) for plan, trial in ladder.items()}
 
 
-def trend(trials: Sequence[Trial]) -> list[float]:
-    """Each trial's change in accuracy, read off a line through all of them against divergence.
-
-    One trial's measured change is off by a point or so, and the luckiest would be chosen.
-    """
+def trend(trials: Sequence[Trial]) -> Trend:
+    """The least-squares line, but never a rising one: divergence is no gain."""
     divergence = np.array([trial.divergence for trial in trials])
     points = np.array([trial.change.points for trial in trials])
-    if len(set(divergence)) < 2:
-        return points.tolist()
-    return (points.mean() + _slope(trials) * (divergence - divergence.mean())).tolist()
+    points_per_nat = 0.0
+    if len(set(divergence)) > 1:
+        slope, _intercept = np.polyfit(divergence, points, 1)
+        points_per_nat = max(-float(slope), 0.0)
+    return Trend(float(points.mean() + points_per_nat * divergence.mean()), points_per_nat)
 
 
-def _slope(trials: Sequence[Trial]) -> float:
-    """The least-squares slope in points per nat, capped at 0: divergence is never a gain."""
-    divergence = [trial.divergence for trial in trials]
-    if len(set(divergence)) < 2:
-        return 0
-    slope, _intercept = np.polyfit(divergence, [trial.change.points for trial in trials], 1)
-    return min(slope, 0)
+def cautious_trend(trials: Sequence[Trial]) -> Trend:
+    """The trend, with some of its gain taken for luck.
+
+    A nat costs at least what the deepest trial could have hidden in its noise, so a small choosing
+    half cannot make deep cuts look free.
+    """
+    without_cuts, points_per_nat = trend(trials)
+    deepest = max(trials, key=lambda trial: trial.divergence)
+    if deepest.divergence:
+        points_per_nat = max(points_per_nat, standard_error(deepest) / deepest.divergence)
+    return Trend(min(without_cuts, _TRUSTED_GAIN * without_cuts), points_per_nat)

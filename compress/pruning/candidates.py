@@ -1,58 +1,36 @@
-"""From findings to candidate cuts: what the analysis says may go, and what must stay.
-
-Only the results on the choosing half are read.
-"""
+"""From findings to candidate cuts. The search has no other source of them."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from compress.records.analysis import Analysis, Condition, Study
-from compress.records.cuts import Cut, Shape
-from compress.records.paths import CLEAN, REDUNDANT, condition, worst_drop
+from compress.records.analysis import Analysis
+from compress.records.cuts import Cut, Device, Focus, merged
 
-Head = tuple[str, int]
-"""A sublayer's name, and the head's index in the unpruned model."""
+
+class Depth(NamedTuple):
+    """The findings of a target's order, up to one of them."""
+
+    cuts: tuple[Cut, ...]
+    cost: float
+    """In nats a question, as the analysis measured them together."""
+    saving: float
 
 
 @dataclass(frozen=True)
 class CandidateCuts:
-    """Every channel is a candidate, and so is every head that is not needed."""
-
-    schema_cache_cut: Cut | None
-    """Stops schema tokens from attending to the question (S→T) in the first encoder layers, so
-    that the schema's states there can be cached."""
-    needed_heads: frozenset[Head]
+    depths: tuple[Depth, ...]
+    """Each cuts all that the one before it does, and more."""
+    foci: tuple[Focus, ...]
+    """The one that saves most comes first."""
 
 
-def candidate_cuts(analysis: Analysis) -> CandidateCuts:
-    """Reads the attention and the heads study. One that was not run adds nothing."""
-    attention, heads = analysis.studies.get("attention"), analysis.studies.get("heads")
-    shape = analysis.subject.shape
-    return CandidateCuts(
-        schema_cache_cut=_schema_cache_cut(attention, shape) if attention else None,
-        needed_heads=_needed_heads(heads) if heads else frozenset(),
-    )
-
-
-def _schema_cache_cut(attention: Study, shape: Shape) -> Cut | None:
-    """Cuts S→T from the first layer up, for as long as it is redundant in each."""
-    layers = []
-    for layer in range(shape.encoder_layers):
-        if not _is_redundant(attention, condition(shape, "encoder S→T", layer)):
-            break
-        layers.append(layer)
-    if not layers:
-        return None
-    return Cut(module="encoder.self", layers=layers, queries="S", keys="T")
-
-
-def _needed_heads(heads: Study) -> frozenset[Head]:
-    needed = set()
-    for row in heads.rows:
-        for cut in row.cuts:
-            if cut.heads and not _is_redundant(heads, row):
-                needed.add((f"{cut.module}.{cut.layers[0]}", cut.heads[0]))
-    return frozenset(needed)
-
-
-def _is_redundant(study: Study, ablation: Condition) -> bool:
-    return worst_drop(study.row(CLEAN).choosing, study.row(ablation).choosing) <= REDUNDANT
+def candidate_cuts(analysis: Analysis, target: Device) -> CandidateCuts:
+    depths: list[Depth] = []
+    cuts: tuple[Cut, ...] = ()
+    for finding in analysis.cut_findings:
+        if finding.step and finding.step.target == target:
+            evidenced = [cut.model_copy(update={"evidence": (finding.id,)}) for cut in finding.cuts]
+            cuts = merged([*cuts, *evidenced])
+            depths.append(Depth(cuts, finding.step.together.value, finding.step.saving))
+    by_saving = sorted(analysis.cut_findings, key=lambda finding: -finding.saving)
+    return CandidateCuts(tuple(depths), tuple(each.focus for each in by_saving if each.focus))

@@ -23,7 +23,7 @@ from compress.training.loop import Schedule, train
 from compress.training.trainable import FullFinetune, trained
 
 _QUESTIONS_PER_SEED = 240
-_STORED_FIELDS = ("units", "inputs", "output")
+_STORED_FIELDS = ("units", "inputs", "output", "bias")
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,8 @@ class HealedWeights:
         tensors = {}
         for sublayer in model.sublayers:
             for field in _STORED_FIELDS:
-                tensors[f"{sublayer.name}.{field}"] = getattr(sublayer, field).clone()
+                if (tensor := getattr(sublayer, field)) is not None:
+                    tensors[f"{sublayer.name}.{field}"] = tensor.contiguous().clone()
         content = safetensors.torch.save(tensors, {"seconds": str(seconds)})
         self.folder.mkdir(exist_ok=True)
         write_atomically(self.path(name), content)
@@ -67,6 +68,7 @@ class HealedWeights:
                 sublayer,
                 inputs=sublayer.inputs.index_copy(1, units, tensors[f"{sublayer.name}.inputs"]),
                 output=sublayer.output.index_copy(0, units, tensors[f"{sublayer.name}.output"]),
+                bias=tensors.get(f"{sublayer.name}.bias"),
             )
 
         return unpruned.map(healed)
@@ -96,14 +98,15 @@ class Healer:
         name = checkpoint.stem[:12]
         if not self._weights.path(name).exists():
             schedule = Schedule(max(round(seconds), 1), f"Healing: {title}", checkpoint)
-            student = self._distil(plan, schedule, first_seed=int(name, 16))
-            self._weights.save(student, name, self._weights.seconds(plan.healed) + round(seconds))
+            earlier = self._weights.seconds(plan.healed)
+            # A rung that goes on from another is trained on other questions.
+            student = self._distil(plan, schedule, first_seed=1000 * (1 + earlier))
+            self._weights.save(student, name, earlier + round(seconds))
             checkpoint.unlink(missing_ok=True)
         return plan.model_copy(update={"healed": name, "refit": False})
 
     def _distil(self, plan: Plan, schedule: Schedule, first_seed: int) -> T5:
-        refit = not plan.healed and plan.target == "cpu"
-        student = self._build(plan.model_copy(update={"refit": refit}))
+        student = self._build(plan.model_copy(update={"refit": not plan.healed}))
         draft_model = self._calibration_data.draft_model
         loss = partial(distillation.loss, self._teacher, torch.tensor(draft_model.tokens))
 

@@ -1,48 +1,67 @@
 """From plans to trials: each plan's exported bundle answers the choosing half."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 
-from compress.pruning.budget import LadderTrials, expected_changes, plans_within
-from compress.pruning.plans import Ladder
+import numpy as np
+
+from compress.pruning.budget import LadderTrials, cautious_trend, margin, standard_error, trend
+from compress.pruning.plans import Rung
 from compress.records.cuts import Plan
 from compress.records.prune_result import Trial
 
 RunTrial = Callable[[str, Plan], Trial]
 """Tries a plan, under a name."""
 
-_PAST_THE_BUDGET = 0.5
-"""Points. A ladder is climbed this much further, to show what a larger budget would buy."""
+_FIRST_NATS = 1.0
+"""The first trial is of the deepest rung that costs less. Each next one may cost twice as much."""
 
 
-@dataclass(frozen=True)
-class Trials:
-    unpruned: Plan
-    unpruned_trial: Trial
-    ladders: tuple[LadderTrials, ...]
-    """In order of preference."""
+def best_start(starts: Sequence[Rung], run_trial: RunTrial) -> Rung:
+    """Of rungs without cuts, the fastest first, the first that is about as accurate as any."""
+    trials = [run_trial(rung.name, rung.plan) for rung in starts]
+    best = max(trial.change.points for trial in trials)
+    return next(
+        rung
+        for rung, trial in zip(starts, trials, strict=True)
+        if trial.change.points >= best - standard_error(trial)
+    )
 
 
-def try_ladders(
-    unpruned: Plan, ladders: Iterable[Ladder], budget: float, run_trial: RunTrial
-) -> Trials:
-    """Tries the unpruned plan, then each ladder in turn until one has a plan within the budget."""
-    unpruned_trial = run_trial("no cuts", unpruned)
-    tried = []
-    for ladder in ladders:
-        tried.append(_climb(ladder, budget, run_trial))
-        if plans_within(budget, tried[-1]):
-            break
-    return Trials(unpruned, unpruned_trial, tuple(tried))
+def climb(rungs: Sequence[Rung], budget: float, run_trial: RunTrial) -> LadderTrials:
+    """Tries some of a ladder's rungs. The first has no cuts.
+
+    It climbs in long strides until accuracy is clearly past the budget, which shows what a nat
+    costs this model. Then it tries the deepest rung that this says the budget can buy.
+    """
+    tried: dict[int, Trial] = {}
+
+    def try_rung(height: int) -> Trial:
+        if height not in tried:
+            tried[height] = run_trial(rungs[height].name, rungs[height].plan)
+        return tried[height]
+
+    trial, nats = try_rung(0), _FIRST_NATS
+    while len(rungs) - 1 not in tried and not _clearly_past(budget, trial, list(tried.values())):
+        trial = try_rung(max(height for height, rung in enumerate(rungs) if rung.cost <= nats))
+        nats *= 2
+    try_rung(_affordable(rungs, tried, budget))
+    return {rungs[height].plan: tried[height] for height in sorted(tried)}
 
 
-def _climb(ladder: Ladder, budget: float, run_trial: RunTrial) -> LadderTrials:
-    """Tries every healed rung. Others are tried up to the first with cuts well past the budget."""
-    if ladder.healed:
-        return {plan: run_trial(name, plan) for name, plan in ladder.rungs}
-    trials = {}
-    for height, (name, plan) in enumerate(ladder.rungs):
-        trials[plan] = run_trial(name, plan)
-        if height > 0 and expected_changes(trials)[plan] < -budget - _PAST_THE_BUDGET:
-            break
-    return trials
+def _clearly_past(budget: float, last: Trial, trials: Sequence[Trial]) -> bool:
+    return trend(trials).expected(last.divergence) < -budget - standard_error(last)
+
+
+def _affordable(rungs: Sequence[Rung], tried: dict[int, Trial], budget: float) -> int:
+    """The highest rung that is expected to fit, by the divergences of those that were tried."""
+    heights = sorted(tried)
+    line = cautious_trend([tried[height] for height in heights])
+    costs = np.maximum.accumulate([rungs[height].cost for height in heights])
+    divergences = [tried[height].divergence for height in heights]
+    least = margin(tried[heights[-1]], budget) - budget
+    affordable = [
+        height
+        for height, rung in enumerate(rungs[: heights[-1] + 1])
+        if line.expected(float(np.interp(rung.cost, costs, divergences))) >= least
+    ]
+    return max(affordable, default=0)

@@ -5,16 +5,14 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from compress.data.serialise import Prompt
-from compress.export.bundle.encoder import cached_depth
 from compress.interventions.lab import Lab
 from compress.model.surgery import prune
 from compress.model.t5 import T5
 from compress.pruning.choice import Choice
 from compress.pruning.comparisons.baselines import Controls
-from compress.pruning.comparisons.paper_cuts import PaperComparison
+from compress.pruning.comparisons.parts import PartSpeedups
 from compress.pruning.measuring.benchmark import TimedAnswers
 from compress.pruning.measuring.evaluator import Evaluator
-from compress.pruning.ranking.costs import cache_hit_rate
 from compress.records.cuts import Plan
 from compress.records.prune_result import (
     Changed,
@@ -22,6 +20,7 @@ from compress.records.prune_result import (
     FocusEffect,
     FrontierPoint,
     Kept,
+    PaperCut,
     PruneResult,
 )
 from compress.records.scores import ErrorClass, Verdict
@@ -36,7 +35,8 @@ class Background:
 
     frontier: tuple[FrontierPoint, ...]
     controls: Controls
-    paper: PaperComparison
+    paper_cuts: tuple[PaperCut, ...]
+    speedups: PartSpeedups
     healing_seconds: int
     held_out_prompts: list[Prompt]
     """As the bundle sees them."""
@@ -62,19 +62,20 @@ def prove(
     def against_baseline(name: str, other: Plan) -> Comparison:
         return _compare(lab, lab.held_out, baseline, evaluator.verdicts(name, other, lab.held_out))
 
-    controls, paper, prompts = background.controls, background.paper, background.held_out_prompts
+    controls, speedups = background.controls, background.speedups
+    prompts = background.held_out_prompts
     healing_alone = focus_alone = None
     if controls.healed_unpruned:
         healing_alone = against_baseline("healing alone", controls.healed_unpruned)
     if plan.focus:
         focus_alone = FocusEffect(
-            speedup=paper.part_speedups["focus"],
+            speedup=speedups.focus,
             change=against_baseline("the focus alone", plan.only(focus=plan.focus)).change,
             tokens=fmean(len(lab.prompts[index].ids) for index in lab.held_out),
             kept=fmean(len(prompt.ids) for prompt in prompts),
         )
     model = prune(lab.model, plan.cuts)
-    caches_schema = cached_depth(model) > 0 and plan.target == "cpu"
+    caches_schema = model.cached_depth > 0 and plan.target == "cpu"
     return PruneResult(
         budget=budget,
         metric=lab.metric,
@@ -89,13 +90,15 @@ def prove(
         clean_parameters=lab.model.parameters,
         pruned_parameters=model.parameters,
         kept=_kept(lab.model, model),
-        schema_cache_hits=cache_hit_rate(prompts) if caches_schema else None,
-        attention_speedup=paper.part_speedups["attention"],
-        cuts_speedup=paper.part_speedups["cuts"],
+        schema_cache_hits=_cache_hit_rate(model, prompts) if caches_schema else None,
+        attention_speedup=speedups.attention,
+        parts=speedups.parts,
+        cuts_speedup=speedups.cuts,
         focus=focus_alone,
         ladder=background.frontier,
+        points_per_nat=choice.points_per_nat,
         baselines=controls.baselines,
-        famous_cuts=paper.cuts,
+        famous_cuts=background.paper_cuts,
         same_help=True,
         pruned_nothing=not plan.cuts and not plan.focus,
         healing_minutes=background.healing_seconds / 60,
@@ -109,6 +112,15 @@ def _compare(
 ) -> Comparison:
     change = lab.change(questions, baseline, pruned, lab.metric)
     return Comparison(clean=summarise(baseline), pruned=summarise(pruned), change=change)
+
+
+def _cache_hit_rate(model: T5, prompts: Sequence[Prompt]) -> float:
+    """The share of the prompts that find their schema cached."""
+    schemas = set()
+    for prompt in prompts:
+        whole = prompt.cached if model.cached_layers else None
+        schemas.add(whole.ids if whole else tuple(prompt.ids[prompt.text_length :]))
+    return 1 - len(schemas) / len(prompts)
 
 
 def _changed_answers(
@@ -139,7 +151,7 @@ def _changed_answers(
 def _kept(unpruned: T5, pruned: T5) -> list[Kept]:
     """What is left of each of the unpruned model's sublayers."""
     units_left = {sublayer.name: sublayer.serves.sum(0).tolist() for sublayer in pruned.sublayers}
-    cached = {sublayer.name for sublayer in pruned.encoder.sublayers[: cached_depth(pruned)]}
+    cached = {sublayer.name for sublayer in pruned.encoder.sublayers[: pruned.cached_depth]}
     kept = []
     for sublayer in unpruned.sublayers:
         for_question, for_schema = units_left.get(sublayer.name, (0, 0))

@@ -125,6 +125,28 @@ class Cut(Record):
         return self.channels if self.heads is None else self.heads
 
 
+def merged(cuts: Iterable[Cut]) -> tuple[Cut, ...]:
+    """The same cuts, with all that remove units from the same place joined into one.
+
+    So are all that cache the schema, and all that drop the same tokens. No evidence is lost.
+    """
+    by_place: dict[Cut, Cut] = {}
+    for cut in cuts:
+        free: dict[str, object] = {"evidence": None}
+        if cut.kind:
+            free["layers"] = ()
+        elif cut.units is not None:
+            free["heads" if cut.heads is not None else "channels"] = ()
+        place = cut.model_copy(update=free)
+        earlier = by_place.get(place, cut)
+        joined = {
+            name: tuple(sorted({*(getattr(earlier, name) or ()), *(getattr(cut, name) or ())}))
+            for name in free
+        }
+        by_place[place] = cut.model_copy(update=joined | {"evidence": joined["evidence"] or None})
+    return tuple(sorted(by_place.values(), key=lambda cut: (not cut.kind, cut.module, cut.layers)))
+
+
 class Focus(Record):
     """Schema filtering: drops the names to which the linker gives less than these probabilities."""
 

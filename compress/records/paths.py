@@ -35,6 +35,13 @@ _ROUTES: dict[str, tuple[_Route, ...]] = {
     "encoder S→T and cross →T": (("encoder.self", "S", "T"), ("decoder.cross", "all", "T")),
 }
 
+MODULE_NAMES: dict[Module, str] = {
+    "encoder.self": "the encoder's attention",
+    "encoder.ffn": "the encoder's feed-forward",
+    "decoder.self": "the decoder's self-attention",
+    "decoder.cross": "cross-attention",
+    "decoder.ffn": "the decoder's feed-forward",
+}
 CLEAN = Condition(path="none")
 """The baseline, with nothing cut."""
 FUSION = ("encoder S→T", "cross →T", "encoder S→T and cross →T")

@@ -33,6 +33,8 @@ class Baseline(Trial):
     """A trial of another way to prune, for comparison."""
 
     speedup: float
+    held_out: bool = False
+    """Whether its change is on the held-out half. Before release 0.5 it is on the choosing half."""
 
 
 class PaperCut(Record):

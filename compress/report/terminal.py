@@ -15,6 +15,7 @@ from compress.records.tuning import FinetuneResult
 from compress.report import verdict
 
 _console = Console(highlight=False, markup=False, emoji=False)
+_SHOWN_NATS = 3.0
 
 
 def show_accuracy(scores: dict[str, Accuracy]) -> None:
@@ -38,7 +39,31 @@ def show_analysis(analysis: Analysis, run: Run) -> None:
             rows.append([takeaway.claim, takeaway.outcome])
     if rows:
         _print_table([["the paper's claim", "here"], *rows])
+    _show_what_can_go(analysis)
     print(f"\nReport: {run.report}\nNext: compress prune {run.folder}")
+
+
+def _show_what_can_go(analysis: Analysis) -> None:
+    """Lists the first findings of the CPU's order, and sums up the GPU's."""
+    rows, for_gpu = [], []
+    for finding in analysis.cut_findings:
+        step = finding.step
+        if finding.focus:
+            rows.append([finding.summary, "", f"{finding.saving:.0%}, alone"])
+        elif step and step.together.value <= _SHOWN_NATS and step.target == "cpu":
+            rows.append([finding.summary, f"{step.together.value:.2f}", f"{step.saving:.0%}"])
+        elif step and step.together.value <= _SHOWN_NATS:
+            for_gpu.append(step)
+    if rows:
+        _console.print("\nWhat can go, the cheapest first?", style="bold")
+        _print_table([["", "nats, with all above", "time saved, about"], *rows])
+        _console.print("A nat of divergence costs about a point of accuracy; `prune` measures it.")
+    if for_gpu:
+        last = for_gpu[-1]
+        _console.print(
+            f"On a GPU, {len(for_gpu)} whole sublayers can go for {last.together.value:.2f} nats, "
+            f"and save about {last.saving:.0%}."
+        )
 
 
 def show_prune_result(proof: PruneResult, run: Run) -> None:

@@ -14,6 +14,7 @@ from compress.data.terms import target
 from compress.data.values import Matches, training_matches
 from compress.linking.features import word_embedder
 from compress.linking.linker import Linker, LinkScores, Role
+from compress.model import device
 from compress.model.batches import Batch, teacher_forced_batches
 from compress.model.checkpoints.loading import Checkpoint
 from compress.records.cuts import Focus, Matching
@@ -23,6 +24,10 @@ from compress.training.augmentation import Augmenter, SchemaFilter, sample_table
 from compress.training.draft_model import learn
 from compress.training.linker import fit_linker, gold_roles
 
+FOCI = {"tables": Focus(tables=0.04, columns=0), "columns": Focus(tables=0.05, columns=0.025)}
+"""By the smallest thing that they leave out."""
+MIN_QUESTIONS_TO_FOCUS = 500
+"""The linker that filters the schema needs this many training questions to learn from."""
 _BATCH_TOKENS = 640
 """Training gains more from many small steps than from faster matrix products."""
 _LINKER_NOISE = 1.5
@@ -45,6 +50,11 @@ class CalibrationData:
         self._serialiser = cache(lambda schema: Serialiser(schema, None, self._vocabulary))
         self._linker_features = cache(lambda schema: self._linker.prepare(schema))
 
+    @property
+    def focus(self) -> Focus | None:
+        """The focus under which cuts are measured and refitted, whatever a plan's own is."""
+        return FOCI["columns"] if len(self.training) >= MIN_QUESTIONS_TO_FOCUS else None
+
     @cached_property
     def draft_model(self) -> DraftModel:
         """The n-grams and the linker. They are fitted once, and kept in the journal."""
@@ -65,13 +75,15 @@ class CalibrationData:
         shown = self._link_scores(prompt).shown(focus)
         return self._serialiser(prompt.schema).narrow(prompt, shown)
 
-    def batches(self, count: int, seed: int, focus: Focus | None) -> list[Batch]:
+    def batches(
+        self, count: int, seed: int, focus: Focus | None, tokens: int = _BATCH_TOKENS
+    ) -> list[Batch]:
         """Batches of `count` augmented questions, each with all the names that its query needs."""
         schema_filter: SchemaFilter = sample_tables
         if focus is not None:
             schema_filter = partial(self._filter_with_noise, focus)
         pairs = list(islice(self._augmenter.stream(seed, schema_filter), count))
-        return teacher_forced_batches(pairs, self._start_token, _BATCH_TOKENS)
+        return teacher_forced_batches(pairs, self._start_token, device.batch_tokens(tokens))
 
     def _filter_with_noise(
         self, focus: Focus, example: Example, values: Matches, rng: random.Random

@@ -21,7 +21,7 @@ from compress.report.page import render
 from tests import tiny
 
 HOSTILE = "<script>document.title = 'run'</script>"
-WITHOUT_BRIEF_FORM = STUDIES[4:]
+WITHOUT_BRIEF_FORM = STUDIES[5:]
 
 
 @pytest.fixture(scope="module")

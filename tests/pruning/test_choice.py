@@ -6,9 +6,9 @@ from itertools import pairwise
 import pytest
 
 from compress.pruning.budget import fits, trend
-from compress.pruning.choice import choose
-from compress.pruning.plans import Ladder, Rung
-from compress.pruning.trials import Trials, try_ladders
+from compress.pruning.choice import Trials, choose
+from compress.pruning.plans import Rung
+from compress.pruning.trials import best_start, climb
 from compress.records.cuts import Cut, Focus, Plan
 from compress.records.prune_result import Trial
 from compress.records.scores import Difference
@@ -35,7 +35,7 @@ def saving(plan):
 
 def chosen(budget, *ladders):
     """The last ladder has neither healing nor a focus."""
-    return choose(Trials(UNPRUNED, ladders[-1][UNPRUNED], ladders), budget, saving)
+    return choose(Trials(UNPRUNED, ladders[-1][UNPRUNED], ladders), budget)
 
 
 def random_ladder(rng, **settings):
@@ -75,14 +75,21 @@ def test_the_measured_change_is_inside_the_budget_or_the_plan_is_the_baseline(ra
     assert outcomes == {("int8", True), ("int8", False), ("fp32", False)}
 
 
-@pytest.mark.parametrize("luck", [0, 2, 10])
-def test_a_lucky_intercept_does_not_excuse_divergence(random_ladders, luck):
-    for tried in random_ladders:
-        lucky = ladder(*(trial(t.divergence, t.change.points + luck) for t in tried.values()))
-        for budget in BUDGETS:
-            plan = chosen(budget, lucky).plan
-            if plan.cuts:
-                assert 0.7 * lucky[plan].divergence <= budget
+@pytest.mark.parametrize(("points_per_nat", "cuts"), [(0.3, 4), (1, 2), (3, 1)])
+def test_a_nat_costs_what_this_model_shows(points_per_nat, cuts):
+    nats = (0, 0.1, 0.4, 0.8, 1.5, 8)
+    choice = chosen(1, ladder(*(trial(each, -points_per_nat * each) for each in nats)))
+    assert len(choice.plan.cuts) == cuts
+    assert choice.points_per_nat == pytest.approx(points_per_nat)
+
+
+def test_too_few_questions_cannot_make_deep_cuts_look_free():
+    assert not chosen(1, ladder(trial(0, 0, 30), trial(1, 0, 30), trial(8, 0, 30))).plan.cuts
+
+
+def test_only_half_of_what_a_focus_gains_is_spent():
+    tried = ladder(*(trial(nats, 2 - nats) for nats in (0, 1.4, 2.4, 6)), focus=FOCUS)
+    assert len(chosen(1, tried, ladder(trial(0, 0))).plan.cuts) == 1
 
 
 def test_a_larger_budget_never_falls_back_on_a_later_ladder():
@@ -121,18 +128,25 @@ def test_a_lucky_rung_is_judged_by_the_trend():
 
 
 def test_more_divergence_is_never_taken_for_a_gain():
-    assert trend([trial(0, -1), trial(1, 1)]) == pytest.approx([0, 0])
+    assert trend([trial(0, -1), trial(1, 1)]) == (0, 0)
 
 
 def test_a_rung_that_misses_the_budget_is_stepped_back_from():
     assert not fits(trial(0.1, -1.2), expected=0, budget=1)
 
 
-@pytest.mark.parametrize(("focus_points", "rungs_tried"), [(0, [3]), (-2, [2, 3])])
-def test_trials_stop_past_the_budget_and_at_the_first_ladder_that_fits(focus_points, rungs_tried):
-    focused = ladder(*(trial(nats, focus_points - nats) for nats in range(5)), focus=FOCUS)
-    whole = ladder(*(trial(nats, -nats) for nats in range(5)))
-    results = focused | whole
-    ladders = [Ladder([Rung("", plan) for plan in plans]) for plans in (focused, whole)]
-    trials = try_ladders(UNPRUNED, ladders, 1, lambda name, plan: results[plan])
-    assert [len(tried) for tried in trials.ladders] == rungs_tried
+@pytest.mark.parametrize(("budget", "deepest", "bought"), [(1, 4, 0.5), (3, 8, 2.5)])
+def test_a_climb_strides_past_the_budget_and_then_tries_what_it_buys(budget, deepest, bought):
+    results = ladder(*(trial(step / 4, -step / 4 + 1e-6) for step in range(60)))
+    rungs = [Rung("", plan, tried.divergence) for plan, tried in results.items()]
+    tried = climb(rungs, budget, lambda name, plan: results[plan])
+    assert len(tried) <= 6
+    assert max(each.divergence for each in tried.values()) == deepest
+    assert results[chosen(budget, tried).plan].divergence == bought
+
+
+@pytest.mark.parametrize(("tight_points", "name"), [(0.5, "tight"), (-1, "loose")])
+def test_the_tighter_focus_is_taken_unless_it_is_clearly_worse(tight_points, name):
+    results = {"tight": trial(0, tight_points), "loose": trial(0, 1)}
+    starts = [Rung(each, UNPRUNED) for each in results]
+    assert best_start(starts, lambda name, plan: results[name]).name == name

@@ -1,19 +1,23 @@
-"""Magnitude, random and layer pruning, each cut to save as much time as the chosen plan."""
+"""Magnitude, Taylor and layer pruning, each cut to save as much time as the chosen plan."""
 
-from collections.abc import Callable, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
-from compress.model import device
-from compress.model.surgery import prune
+from compress.interventions.savings import Workload
+from compress.model.masks import mask
 from compress.model.t5 import T5, Sublayer
-from compress.pruning.ranking.costs import Costs
-from compress.pruning.ranking.greedy import merged, next_cuts
+from compress.pruning.plans import Heal
 from compress.pruning.trials import RunTrial
 from compress.records.cuts import Cut, Plan
 from compress.records.prune_result import Baseline
+
+_SHARES = 200
+"""The steps in which a baseline's share of each sublayer is searched for."""
+
+Saving = Callable[[Sequence[Cut]], float]
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,7 @@ def try_baselines(
     plan: Plan,
     cuts_by_method: dict[str, tuple[Cut, ...]],
     healing_seconds: int,
-    heal: Callable[[Plan, float, str], Plan],
+    heal: Heal,
     run_trial: RunTrial,
     speedups: Callable[[Sequence[Plan]], list[float]],
 ) -> Controls:
@@ -41,44 +45,52 @@ def try_baselines(
             plans[method] = heal(plans[method], healing_seconds, method)
     baselines = []
     for method, speedup in zip(plans, speedups(list(plans.values())), strict=True):
-        baselines.append(Baseline(**dict(run_trial(method, plans[method])), speedup=speedup))
+        trial = run_trial(method, plans[method])
+        baselines.append(Baseline(**dict(trial), speedup=speedup, held_out=True))
     if not plan.healed:
         return Controls(tuple(baselines))
     return Controls(tuple(baselines), heal(plan.only(), healing_seconds, "the unpruned model"))
 
 
-def baseline_cuts(model: T5, costs: Costs, saving: float) -> dict[str, tuple[Cut, ...]]:
-    """By method, the cuts that take the unpruned `model` to `saving`."""
-    rng = torch.Generator(device.current()).manual_seed(0)
+def baseline_cuts(
+    model: T5, plan: Plan, importance: Mapping[str, Mapping[str, Tensor]], workload: Workload
+) -> dict[str, tuple[Cut, ...]]:
+    """By method, cuts of the unpruned `model` that save about as much as the plan's.
 
-    def random_scores(sublayer: Sublayer) -> Tensor:
-        return torch.rand(len(sublayer.units), generator=rng)
+    `importance` has each method's score for each unit, by sublayer name.
+    """
 
-    return {
-        "magnitude": _lowest_scoring(_magnitudes, model, costs, saving),
-        "random": _lowest_scoring(random_scores, model, costs, saving),
-        "layer dropping": _dropped_layers(model, costs, saving),
+    def saving_of(cuts: Sequence[Cut]) -> float:
+        return workload.saving(model, mask(model, cuts), plan.target)
+
+    def on_cpu(cuts: Sequence[Cut]) -> float:
+        # On a GPU no share of units saves anything, so these take as much work out of the model.
+        return workload.saving(model, mask(model, cuts), "cpu")
+
+    by_method = {
+        method: _lowest_scoring(model, scores, on_cpu, on_cpu(plan.cuts))
+        for method, scores in importance.items()
     }
-
-
-def _magnitudes(sublayer: Sublayer) -> Tensor:
-    return sublayer.inputs[-1].flatten(1).norm(dim=1) * sublayer.output.flatten(1).norm(dim=1)
+    return by_method | {"layer dropping": _dropped_layers(model, saving_of, saving_of(plan.cuts))}
 
 
 def _lowest_scoring(
-    score: Callable[[Sublayer], Tensor], model: T5, costs: Costs, saving: float
+    model: T5, scores: Mapping[str, Tensor], saving_of: Saving, saving: float
 ) -> tuple[Cut, ...]:
-    """Cuts the units that score lowest in each sublayer, so that all lose a like share."""
-    unit_costs = costs.of_units(model)
-    importance = {}
-    for sublayer in model.sublayers:
-        quantiles = (score(sublayer).argsort().argsort() + 0.5) / len(sublayer.units)
-        # `next_cuts` divides by the cost, which leaves the quantile.
-        importance[sublayer.name] = quantiles * unit_costs[sublayer.name][:, None]
-    return merged(next_cuts(model, importance, costs, saving))
+    """Cuts the same share of each sublayer's units, as torch-pruning does by default."""
+
+    def cuts(step: int) -> tuple[Cut, ...]:
+        found = []
+        for sub in model.sublayers:
+            count = min(round(step / _SHARES * len(sub.units)), len(sub.units) - 1)
+            if lowest := sorted(scores[sub.name].argsort()[:count].tolist()):
+                found.append(Cut.removing(sub.module, [sub.layer], lowest))
+        return tuple(found)
+
+    return cuts(bisect_left(range(_SHARES), saving, key=lambda step: saving_of(cuts(step))))
 
 
-def _dropped_layers(model: T5, costs: Costs, saving: float) -> tuple[Cut, ...]:
+def _dropped_layers(model: T5, saving_of: Saving, saving: float) -> tuple[Cut, ...]:
     """Drops whole layers of both stacks, as near to `saving` as they come.
 
     Odd layers go first, a stack's last layer goes last, and its first layer stays.
@@ -100,4 +112,4 @@ def _dropped_layers(model: T5, costs: Costs, saving: float) -> tuple[Cut, ...]:
         options.append(
             tuple(Cut(module=sublayer.module, layers=[sublayer.layer]) for sublayer in dropped)
         )
-    return min(options, key=lambda cuts: abs(costs.saving(prune(model, cuts)) - saving))
+    return min(options, key=lambda cuts: abs(saving_of(cuts) - saving))

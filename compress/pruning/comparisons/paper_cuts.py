@@ -1,7 +1,6 @@
 """The cuts that the paper suggests, each measured alone, whether the plan takes it or not."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,24 +32,14 @@ _SUGGESTIONS = (
 )
 
 
-@dataclass(frozen=True)
-class PaperComparison:
-    cuts: tuple[PaperCut, ...]
-    part_speedups: dict[str, float]
-    """Of the plan's "attention" cuts, all its "cuts", and any "focus", each alone. They are timed
-    beside the paper's cuts, so that the two can be compared."""
-
-
 def compare_with_paper(
     lab: Lab, plan: Plan, folder: Path, speedups: Callable[[Sequence[Plan]], list[float]]
-) -> PaperComparison:
+) -> tuple[PaperCut, ...]:
     """Measures each cut's accuracy and speed-up, and saves it as a plan in `folder`."""
     conditions = [condition(lab.model.shape, cut.path, cut.layers) for cut in _SUGGESTIONS]
     paper_plans = [plan.only(ablation.cuts) for ablation in conditions]
-    rows = measures.end_to_end(lab, conditions, "The paper's cuts")
-    parts = _parts(plan)
-    measured = speedups([*paper_plans, *parts.values()])
-    paper_speedups, part_speedups = measured[: len(paper_plans)], measured[len(paper_plans) :]
+    rows = measures.end_to_end(lab.in_brief(), conditions, "The paper's cuts")
+    paper_speedups = speedups(paper_plans)
 
     folder.mkdir(exist_ok=True)
     masked = mask(lab.model, plan.cuts)
@@ -71,17 +60,7 @@ def compare_with_paper(
                 speedup=speedup,
             )
         )
-    return PaperComparison(tuple(cuts), dict(zip(parts, part_speedups, strict=True)))
-
-
-def _parts(plan: Plan) -> dict[str, Plan]:
-    parts = {
-        "attention": plan.only(cut for cut in plan.cuts if not cut.module.endswith(".ffn")),
-        "cuts": plan.only(plan.cuts),
-    }
-    if plan.focus:
-        parts["focus"] = plan.only(focus=plan.focus)
-    return parts
+    return tuple(cuts)
 
 
 def _already_blocks(masked: T5, cuts: Sequence[Cut]) -> bool:

@@ -8,7 +8,6 @@ from pathlib import Path
 from compress.bench import backends
 from compress.bench.benchmark_run import BenchmarkRun, machine
 from compress.interventions.lab import Lab
-from compress.pruning.measuring.samples import scaled_size
 from compress.records.cuts import Device, Plan
 from compress.records.timing import Benchmark
 from compress.runtime.translator import default_threads
@@ -34,10 +33,10 @@ def benchmark_held_out(
     """Has each system answer the held-out half. Temporary files go under `work`."""
     examples = [lab.examples[index] for index in lab.held_out]
     run = BenchmarkRun(examples, lab.vocabulary, runs_on, lab.subject.matching)
-    unpruned_questions = max(scaled_size(lab, len(examples)), _MAX_TRANSFORMERS_QUESTIONS)
+    unpruned_questions = max(lab.reduced(len(examples)), _MAX_TRANSFORMERS_QUESTIONS)
     transformers_questions = min(
         max(len(examples) // 8, _MIN_TRANSFORMERS_QUESTIONS),
-        scaled_size(lab, _MAX_TRANSFORMERS_QUESTIONS),
+        lab.reduced(_MAX_TRANSFORMERS_QUESTIONS),
     )
     with tempfile.TemporaryDirectory(dir=work) as folder:
         pruned = backends.bundle(backends.BUNDLE, bundle(plan))

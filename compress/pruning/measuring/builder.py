@@ -1,7 +1,6 @@
 """Turning a plan into a pruned model, and into an exported bundle."""
 
 import shutil
-from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
 
@@ -9,19 +8,14 @@ from compress import DEMO_MODEL
 from compress.data.sampling import group_digest
 from compress.export.bundle.writer import export
 from compress.interventions.lab import Lab
-from compress.interventions.refit import refit
-from compress.interventions.sensitivity import Sensitivity
 from compress.model.batches import Batch
 from compress.model.checkpoints.loading import Checkpoint
-from compress.model.masks import mask
 from compress.model.surgery import prune
 from compress.model.t5 import T5
 from compress.pruning.healing import HealedWeights
-from compress.pruning.measuring.sensitivities import can_refit
-from compress.records.cuts import GREEDY, Focus, Plan
-from compress.records.journal import Journal
+from compress.records.cuts import GREEDY, Plan
 from compress.records.manifest import DEMO_NAME, Origin
-from compress.training.calibration_data import CalibrationData
+from compress.training.calibrated import CalibratedModel
 
 _RANGE_QUESTIONS = 32
 """For the ranges of the activations, which int8 and fp16 need."""
@@ -31,12 +25,7 @@ class PlanBuilder:
     """All that it fits is fitted to the training split or, without one, to the choosing half."""
 
     def __init__(
-        self,
-        lab: Lab,
-        calibration_data: CalibrationData,
-        sensitivity: Callable[[Focus | None], Sensitivity],
-        healed_weights: HealedWeights,
-        journal: Journal,
+        self, lab: Lab, calibrated: CalibratedModel, healed_weights: HealedWeights
     ) -> None:
         self._unpruned = lab.model
         self._vocabulary = lab.vocabulary
@@ -46,11 +35,11 @@ class PlanBuilder:
             fingerprint=lab.subject.model_fingerprint,
             chosen_on=sorted({group_digest(lab.examples[index]) for index in lab.choosing}),
         )
-        self._calibration_data = calibration_data
-        self._sensitivity = sensitivity
+        self._calibrated = calibrated
+        self._calibration_data = calibrated.data
         self._healed_weights = healed_weights
-        self._journal = journal
-        self.build = lru_cache(2)(self._build)
+        self._journal = calibrated.journal
+        self.build = lru_cache(1)(self._build)
 
     def bundle(self, plan: Plan) -> Path:
         """The folder of the plan's bundle, which is exported the first time that it is needed."""
@@ -67,12 +56,11 @@ class PlanBuilder:
             shutil.rmtree(folder)
 
     def _build(self, plan: Plan) -> T5:
-        model = self._unpruned
         if plan.healed:
-            model = self._healed_weights.load(model, plan.healed)
-        if plan.refit and plan.cuts and can_refit(self._unpruned):
-            model = refit(mask(model, plan.cuts), self._sensitivity(plan.focus).moments)
-        return prune(model, plan.cuts)
+            return prune(self._healed_weights.load(self._unpruned, plan.healed), plan.cuts)
+        if plan.refit and plan.cuts:
+            return self._calibrated.prune_without_drift(plan.cuts)
+        return prune(self._unpruned, plan.cuts)
 
     def _export(self, plan: Plan, timing_only: bool) -> Path:
         folder = self._journal.path(("bundle", plan, timing_only), ".bundle")

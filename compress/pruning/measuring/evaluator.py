@@ -1,6 +1,5 @@
 """Having a plan's exported bundle answer questions, and scoring it beside the baseline."""
 
-from collections.abc import Callable
 from functools import partial
 
 from compress.decoding.answer import Outcome
@@ -8,11 +7,11 @@ from compress.interventions.lab import Lab
 from compress.progress import track
 from compress.pruning.measuring.builder import PlanBuilder
 from compress.records.cuts import Device, Plan
-from compress.records.journal import Journal
 from compress.records.prune_result import Trial
 from compress.records.scores import Verdict
 from compress.runtime.engine import Engine
 from compress.runtime.translator import default_threads
+from compress.training.calibrated import CalibratedModel
 
 
 class Evaluator:
@@ -22,23 +21,24 @@ class Evaluator:
         self,
         lab: Lab,
         builder: PlanBuilder,
-        divergence: Callable[[Plan], float],
+        calibrated: CalibratedModel,
         runs_on: Device,
-        journal: Journal,
     ) -> None:
         self._lab = lab
         self._builder = builder
-        self._divergence = divergence
+        self._calibrated = calibrated
         self._runs_on = runs_on
-        self._journal = journal
+        self._journal = calibrated.journal
 
-    def trial(self, name: str, plan: Plan) -> Trial:
-        """Tries the plan on the choosing half."""
-        questions = self._lab.choosing
+    def trial(self, name: str, plan: Plan, held_out: bool = False) -> Trial:
+        """Tries the plan on the choosing half. Only a comparison with the choice is `held_out`."""
+        questions = self._lab.held_out if held_out else self._lab.choosing
         size, parameters = self._journal.remember(
             ("size", plan), tuple[int, int], partial(self._bytes_and_parameters, plan)
         )
-        divergence = self._divergence(plan)
+        divergence = self._journal.remember(
+            ("divergence", plan), float, partial(self._divergence, plan)
+        )
         baseline = self.baseline_verdicts(plan, questions)
         pruned = self.verdicts(name, plan, questions)
         return Trial(
@@ -72,6 +72,11 @@ class Evaluator:
         engine = Engine(self._builder.bundle(plan), 1, device=self._runs_on)
         outcomes = engine.answer_many(requests, default_threads())
         return list(track(outcomes, f"Trying {name}", len(requests)))
+
+    def _divergence(self, plan: Plan) -> float:
+        if not plan.cuts and not plan.healed:
+            return 0.0
+        return float(self._calibrated.meter.divergences(self._builder.build(plan)).mean())
 
     def _bytes_and_parameters(self, plan: Plan) -> tuple[int, int]:
         size = sum(file.stat().st_size for file in self._builder.bundle(plan).iterdir())

@@ -1,0 +1,63 @@
+"""What the studies of redundancy share: their questions, and the cost and saving of any cuts."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from compress.interventions.lab import SAMPLE, Lab
+from compress.interventions.savings import Workload
+from compress.model.masks import mask
+from compress.records.analysis import CutFinding, Estimate
+from compress.records.cuts import Cut, Device
+from compress.scoring.intervals import estimate
+from compress.training.calibrated import CalibratedModel
+
+STUDY = "redundancy"
+
+
+class Workbench:
+    """It reads the training split and the choosing half, and never a held-out question."""
+
+    def __init__(self, lab: Lab) -> None:
+        self.lab, self.model = lab, lab.model
+        self.calibrated = CalibratedModel(lab)
+        self.questions = self.calibrated.questions
+        self.coarseness = 1 if lab.size(SAMPLE) >= SAMPLE else 2
+        """A run with a small limit cannot tell close steps apart, so it takes larger ones."""
+
+    @cached_property
+    def workload(self) -> Workload:
+        return Workload.of(self.calibrated.prompts(self.questions, self.calibrated.data.focus))
+
+    def cost(self, cuts: Sequence[Cut]) -> Estimate:
+        """The divergence under the cuts, with the heads and channels that stay refitted."""
+
+        def measure() -> Estimate:
+            return self.mean(self.calibrated.meter.divergences(self.calibrated.prune(cuts)))
+
+        return self.calibrated.journal.remember(("cost", tuple(cuts)), Estimate, measure)
+
+    def mean(self, divergences: np.ndarray) -> Estimate:
+        """The mean over the questions. With too few to resample, the interval is their range."""
+        groups = [self.lab.examples[index].group for index in self.questions]
+        spread = Estimate(value=divergences.mean(), low=divergences.min(), high=divergences.max())
+        return estimate(divergences, groups) or spread
+
+    def saving(self, cuts: Sequence[Cut], target: Device = "cpu") -> float:
+        return round(self.workload.saving(self.model, mask(self.model, cuts), target), 4)
+
+    def finding(
+        self, name: str, summary: str, cuts: Sequence[Cut], corruption: str, target: Device = "cpu"
+    ) -> CutFinding:
+        """Measures the cuts alone."""
+        return CutFinding(
+            id=name,
+            study=STUDY,
+            summary=summary,
+            cuts=cuts,
+            corruption=corruption,
+            questions=len(self.questions),
+            alone=self.cost(cuts),
+            saving=self.saving(cuts, target),
+        )

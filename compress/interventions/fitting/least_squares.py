@@ -1,0 +1,25 @@
+"""Ridge regression on a sublayer's activations, which have a last column of ones for a constant."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+RIDGE = 0.02
+"""Pulls each row towards its old value, above all for a unit that calibration seldom saw fire."""
+
+
+def with_ones(activations: Tensor) -> Tensor:
+    return F.pad(activations, (0, 1), value=1)
+
+
+def regularised(gram: Tensor, ridge: float | None = None) -> Tensor:
+    """Adds the ridge to the second moments of activations and the constant."""
+    diagonal = gram.diagonal()
+    penalty = (ridge or RIDGE) * (diagonal + diagonal.median())
+    penalty[-1] = 1e-3 * diagonal[-1]  # The constant is seen at every token.
+    return gram.diagonal_scatter(diagonal + penalty + 1e-20)
+
+
+def solve(gram: Tensor, targets: Tensor, ridge: float | None = None) -> Tensor:
+    """The weights [activations + 1, D], from the moments of activations and targets."""
+    return torch.linalg.solve(regularised(gram, ridge), targets)

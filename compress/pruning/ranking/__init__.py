@@ -1,1 +1,0 @@
-"""Which heads and channels go next: those that do the least for the time that they take."""
