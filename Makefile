@@ -9,6 +9,9 @@ ALSO ?= $(RUN)/earlier/1/bundle
 BIN := $(VENV)/bin
 UV := .venv-uv/bin/uv
 
+# Without bytecode, each new process would compile torch and transformers again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: help demo test lint bench test-gpu install peers
 
 help:
@@ -18,10 +21,12 @@ demo: install ## analyze and prune the built-in model and data, into runs/demo
 	$(BIN)/compress analyze --out runs/demo --limit 4
 	$(BIN)/compress prune runs/demo --budget 2
 
+# Huge pages, and memory that is reused and not handed back, spare each process its page faults.
+test: export GLIBC_TUNABLES = glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=0x2000000:glibc.malloc.trim_threshold=0x20000000
 test: install ## run the tests; those on Spider need SPIDER_DIR, and the peers' PEERS_PYTHON
 	$(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
-lint: install ## ruff, mypy and the import layers
+lint: $(VENV)/.installed ## ruff, mypy and the import layers
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -42,7 +47,7 @@ test-gpu: $(GPU)/.installed ## the GPU's tests, then its benchmark on the built-
 	for shape in t5-base t5-large; do $(GPU)/bin/compress bench runs/gpu/bundle --device cuda \
 		--limit 8 --shape $$shape --out runs/gpu/$$shape.json || exit; done
 
-install: $(VENV)/.installed ## install compress into .venv
+install: $(VENV)/.compiled ## install compress into .venv
 
 peers: $(PEERS)/.installed ## install optimum and CTranslate2 into .venv-peers
 
@@ -54,8 +59,11 @@ $(UV):
 $(VENV)/.installed: pyproject.toml .python-version | $(UV)
 	$(UV) venv -q --clear $(VENV)
 	$(UV) pip install -q -p $(VENV) -e '.[cpu,torch,dev]'
-	@# Compiles what the commands import, once, and not all of torch and transformers.
-	PYTHONDONTWRITEBYTECODE= $(BIN)/python -c 'import compress.cli.main, compress.pruning.job, peft, transformers.models.t5.modeling_t5'
+	@touch $@
+
+# Compiles what the commands import, and not all of torch and transformers.
+$(VENV)/.compiled: $(VENV)/.installed
+	$(BIN)/python -c 'import compress.cli.main, compress.pruning.job, peft, transformers.models.t5.modeling_t5'
 	@touch $@
 
 # onnxruntime-gpu cannot share an environment with onnxruntime.
@@ -68,6 +76,4 @@ $(GPU)/.installed: pyproject.toml .python-version | $(UV)
 $(PEERS)/.installed: | $(UV)
 	$(UV) venv -q --clear --python '$(PEERS_PYTHON_VERSION)' $(PEERS)
 	$(UV) pip install -q -p $(PEERS) torch 'optimum-onnx[onnxruntime]' ctranslate2
-	@# Compiles what the workers import, once, since each of them is a new process.
-	PYTHONDONTWRITEBYTECODE= $(PEERS)/bin/python -c 'from optimum.onnxruntime import ORTModelForSeq2SeqLM; from transformers import T5ForConditionalGeneration'
 	@touch $@
