@@ -1,21 +1,20 @@
+"""Fixtures import torch themselves: xdist's main process reads this file and runs no test."""
+
+import atexit
+import gc
 import os
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
 import pytest
-import torch
 from hypothesis import settings
 
 from compress.cli.main import main
 from compress.data.dataset import load_split
-from compress.export.bundle.writer import export
-from compress.model.checkpoints.loading import load
 from compress.records.cuts import Plan
 from compress.records.journal import Journal
 from compress.records.manifest import Origin
-from compress.training.calibration_data import CalibrationData
-from tests import tiny
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -24,7 +23,37 @@ settings.load_profile("seeded")
 if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
     cores = sorted(os.sched_getaffinity(0))
     os.sched_setaffinity(0, [cores[int(worker.removeprefix("gw")) % len(cores)]])
-    torch.set_num_threads(1)
+    os.environ["OMP_NUM_THREADS"] = "1"
+
+SLOWEST = (
+    "tests/cli/test_spine.py",
+    "tests/analyses",
+    "tests/training",
+    "tests/bench",
+    "tests/cli",
+    "tests/export",
+)
+"""These start first, so that the short files are left to even out the workers."""
+
+
+def pytest_collection_modifyitems(items):
+    def place(item):
+        places = [index for index, path in enumerate(SLOWEST) if item.nodeid.startswith(path)]
+        return min(places, default=len(SLOWEST))
+
+    items.sort(key=place)
+    gc.freeze()  # Or each full collection would walk all that torch and transformers import.
+    atexit.register(gc.unfreeze)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _shortcuts():
+    from tests import shortcuts
+
+    with pytest.MonkeyPatch.context() as patch:
+        shortcuts.share_tokenizers(patch)
+        shortcuts.merge_the_demo_once(patch)
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -37,17 +66,25 @@ def spider_dir():
 
 @pytest.fixture(scope="session")
 def demo():
+    from compress.model.checkpoints.loading import load
+    from tests import tiny
+
     return load(str(tiny.DEMO_MODEL))
 
 
 @pytest.fixture(scope="session")
 def calibration_data(demo, tmp_path_factory):
+    from compress.training.calibration_data import CalibrationData
+    from tests import tiny
+
     journal = Journal(tmp_path_factory.mktemp("journal"), "")
     return CalibrationData(demo, load_split(tiny.DEMO_DATA, "train"), journal)
 
 
 @pytest.fixture(scope="session")
 def export_demo(demo, calibration_data, tmp_path_factory):
+    from compress.export.bundle.writer import export
+
     ranges = calibration_data.batches(16, 0, None)
     origin = Origin(model=demo.name, fingerprint=demo.fingerprint)
 

@@ -2,6 +2,15 @@
 
 import json
 
+import pytest
+
+from compress.bench import suite
+
+
+@pytest.fixture(autouse=True)
+def short_calibration(monkeypatch):
+    monkeypatch.setattr(suite, "_CALIBRATION_QUESTIONS", 4)
+
 
 def test_bench_names_the_peers_that_cannot_run(compress, bundle):
     status, printed = compress("bench", bundle, "--limit", 2, "--threads", 1, "--json")

@@ -4,19 +4,25 @@ import os
 import socket
 import subprocess
 import sys
+from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
 
+from compress.cli.main import main
+from compress.interventions import lab
+from compress.model import batches as batching
 from compress.model.batches import teacher_forced_batch
-from compress.model.parallel.distributed import joined
+from compress.model.parallel import distributed
 from compress.records.analysis import Analysis
 from compress.training import distillation
 from compress.training.loop import Batches, Schedule, train
 from compress.training.trainable import FullFinetune
 from tests import tiny
 
+ANALYZE = ("analyze", "--limit", 6, "--studies", "fusion", "--out")
 LOSS = partial(distillation.loss, tiny.model("1.0"), torch.arange(tiny.TOKENS))
 
 
@@ -31,20 +37,18 @@ def launch(*arguments):
     )
 
 
-def test_two_processes_give_the_analysis_of_one(tmp_path, compress):
-    # In smaller pieces than usual, so that the second process gets some of each kind.
-    (script := tmp_path / "small.py").write_text(
-        "from compress.cli.main import main\n"
-        "from compress.interventions import lab\n"
-        "from compress.model import batches\n"
-        "lab._ANSWERS_AT_A_TIME, batches.batches.__defaults__ = 6, (400,)\n"
-        "main()\n"
-    )
-    arguments = ("analyze", "--limit", 6, "--studies", "fusion", "--out")
-    done = launch(script, *arguments, tmp_path / "two")
+@pytest.fixture(scope="module")
+def launched(tmp_path_factory):
+    """A folder with what `train_and_analyze` wrote. One launch serves both, since it is slow."""
+    folder = tmp_path_factory.mktemp("launched")
+    done = launch("-m", "tests.cli.test_distributed", *ANALYZE, folder / "two")
     assert (done.returncode, done.stdout.count("Report:")) == (0, 1), done.stderr
-    assert compress(*arguments, tmp_path / "one")[0] == 0
-    one, two = (Analysis.read(tmp_path / name / "analysis.json") for name in ("one", "two"))
+    return folder
+
+
+def test_two_processes_give_the_analysis_of_one(launched, compress):
+    assert compress(*ANALYZE, launched / "one")[0] == 0
+    one, two = (Analysis.read(launched / name / "analysis.json") for name in ("one", "two"))
     assert one.findings == two.findings
     for row, other in zip(one.studies["fusion"].rows, two.studies["fusion"].rows, strict=True):
         assert row.whole.accuracy == other.whole.accuracy
@@ -63,14 +67,12 @@ def distil(loss, group, length):
     return weights.parameters
 
 
-def test_two_processes_train_as_one_does_on_both_batches(tmp_path):
-    done = launch("-m", "tests.cli.test_distributed", tmp_path / "parameters")
-    assert done.returncode == 0, done.stderr
+def test_two_processes_train_as_one_does_on_both_batches(launched):
     alone = distil(
         lambda model, both: sum(LOSS(model, batch) for batch in both) / 2, lambda two: [two], 4
     )
     together, start = (
-        torch.load(tmp_path / "parameters"),
+        torch.load(launched / "parameters"),
         FullFinetune(tiny.model("1.0")).parameters,
     )
     assert 20 * distance(together, alone) < distance(start, alone)
@@ -80,6 +82,21 @@ def distance(first, second):
     return sum((one - other).norm() for one, other in zip(first, second, strict=True))
 
 
+def train_and_analyze():
+    """Runs the command. Its processes first train together, once they have joined."""
+    joined = distributed.joined
+
+    @contextmanager
+    def joined_and_trained(device):
+        with joined(device):
+            torch.save(distil(LOSS, list, 8), Path(sys.argv[-1]).with_name("parameters"))
+            yield
+
+    distributed.joined = joined_and_trained
+    # In smaller pieces than usual, so that the second process gets some of each kind.
+    lab._ANSWERS_AT_A_TIME, batching.batches.__defaults__ = 6, (400,)
+    main()
+
+
 if __name__ == "__main__":
-    with joined("cpu"):
-        torch.save(distil(LOSS, list, 8), sys.argv[1])
+    train_and_analyze()

@@ -67,7 +67,7 @@ def test_a_focused_bundle_answers_on_a_schema_that_the_model_could_not_read(expo
     schema = Schema("large", (*others, Table("book", ("book_id", "title", "pages"))))
     with pytest.raises(CompressError, match="limit is 4,096"):
         Serialiser(schema, None, tiny.vocabulary())
-    engine = Engine(export_demo("int8", focus=Focus(tables=0.3, columns=0.02)), 2)
+    engine = Engine(export_demo("int8", focus=Focus(tables=0.3, columns=0.02)), 1)
     answer = engine.answer(
         "What is the title of the book with the most pages?", tiny.LIBRARY, schema
     )

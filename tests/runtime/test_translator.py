@@ -45,7 +45,7 @@ def baseline_answers(demo):
 
 
 def answers(folder, **options):
-    engine = Engine(folder, 2, EngineOptions(**options))
+    engine = Engine(folder, 1, EngineOptions(**options))
     return [engine.answer(example.question, example.database).sql for example in EXAMPLES]
 
 
@@ -68,7 +68,7 @@ def test_int8_keeps_most_answers_despite_t5s_outliers(bundle, baseline_answers):
 
 
 def test_drafts_save_steps(bundle, monkeypatch):
-    engine, steps = Engine(bundle, 2), []
+    engine, steps = Engine(bundle, 1), []
     run = engine.graphs.decoder.run
     monkeypatch.setattr(engine.graphs.decoder, "run", lambda inputs: steps.append(1) or run(inputs))
     tokens = sum(
@@ -87,7 +87,7 @@ def test_drafts_save_steps(bundle, monkeypatch):
 )
 def test_the_shortlist_holds_for_tokens_that_the_input_lacks(fp32_bundle, question, tmp_path):
     path = create(tmp_path / "music.sqlite", "CREATE TABLE singer (name, country, line_1, line_2)")
-    whole = Engine(fp32_bundle, 2, EngineOptions(shortlist=False)).answer(question, path).sql
+    whole = Engine(fp32_bundle, 1, EngineOptions(shortlist=False)).answer(question, path).sql
     assert Translator(fp32_bundle).translate(question, path) == whole
 
 
@@ -121,7 +121,7 @@ def test_the_schema_cache_is_bounded_and_changes_no_answer(demo, export_demo, mo
     folder = export_demo("int8", prune(demo.model, [cut]))
     expected = answers(folder)
     monkeypatch.setattr(cpu, "SCHEMA_CACHE_BYTES", 2**20)
-    engine = Engine(folder, 2)
+    engine = Engine(folder, 1)
     assert [engine.answer(e.question, e.database).sql for e in EXAMPLES[::-1]] == expected[::-1]
     assert 0 < engine.graphs.cached_schema.cache_info().currsize <= 2**20
 
@@ -210,7 +210,7 @@ def test_a_damaged_bundle_is_named(bundle, tmp_path, file, damage, message):
 def test_a_gpu_bundle_gives_the_baseline_answers_alone_and_in_a_batch(
     export_demo, baseline_answers
 ):
-    engine = Engine(export_demo("fp32", target="cuda"), 2)
+    engine = Engine(export_demo("fp32", target="cuda"), 1)
     requests = [(example.question, example.database, None) for example in EXAMPLES[:7]]
     assert [answer.sql for answer in engine.answer_many(requests, 1)] == baseline_answers[:7]
     assert engine.answer(*requests[0]).sql == baseline_answers[0]

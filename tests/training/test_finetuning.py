@@ -15,6 +15,7 @@ from peft import PeftModel
 from transformers import AutoTokenizer, T5ForConditionalGeneration
 
 from compress import CompressWarning, Translator
+from compress.bench import backends
 from compress.data.dataset import load_split
 from compress.data.sql_text import model_style
 from compress.data.terms import target
@@ -258,6 +259,7 @@ def test_from_a_users_questions_to_a_bundle_of_a_model_that_names_its_database(
     naming = Vocabulary(demo.vocabulary.definition, names_database=True)
     monkeypatch.setattr(sft, "_MIN_INPUTS", 200)
     monkeypatch.setattr(sft, "_BATCH_TOKENS", 1200)
+    monkeypatch.setattr(backends, "blocked_by_prefix", lambda _: {"transformers": "It is slow."})
     model, run = tmp_path / "model", tmp_path / "run"
     recipe = Recipe()
     tuning = finetune(replace(demo, vocabulary=naming), data, model, recipe)
