@@ -66,6 +66,7 @@ _TORCH_EXTRA = (
     "scipy",
     "sklearn",
     "torch",
+    "torch_pruning",
     "transformers",
 )
 """The modules that only the `torch` extra installs."""

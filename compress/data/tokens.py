@@ -16,6 +16,18 @@ MAX_NEW_TOKENS = 200
 _MAX_PIECE_CHARACTERS = 16
 
 
+@lru_cache(4)  # Parsing is slow, and each bundle that a search tries has the same tokenizer.
+def _parse(definition: str) -> Tokenizer:
+    tokenizer = Tokenizer.from_str(definition)
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    tokenizer.encode_special_tokens = True
+    # SentencePiece also lists the special tokens as ordinary pieces, so their "<" is set apart.
+    split_specials = pre_tokenizers.Split(Regex("<(?=/s>|pad>|unk>|extra_id_)"), "isolated")
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([tokenizer.pre_tokenizer, split_specials])
+    return tokenizer
+
+
 class Vocabulary:
     """A checkpoint's tokenizer, set up so that users' text never yields a special token."""
 
@@ -25,13 +37,7 @@ class Vocabulary:
         self.definition, self.input_format = definition, input_format
         self.names_database = names_database
         """Whether the model's answers begin with `db_id |`, as those of PICARD's do."""
-        self._tokenizer = tokenizer = Tokenizer.from_str(definition)
-        tokenizer.no_truncation()
-        tokenizer.no_padding()
-        tokenizer.encode_special_tokens = True
-        # SentencePiece also lists the special tokens as ordinary pieces, so their "<" is set apart.
-        split_specials = pre_tokenizers.Split(Regex("<(?=/s>|pad>|unk>|extra_id_)"), "isolated")
-        tokenizer.pre_tokenizer = pre_tokenizers.Sequence([tokenizer.pre_tokenizer, split_specials])
+        self._tokenizer = tokenizer = _parse(definition)
         end = tokenizer.token_to_id("</s>")
         if end is None:
             raise CompressError("The tokenizer has no </s> token, so it is not T5's.")
