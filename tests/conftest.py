@@ -26,7 +26,7 @@ if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_seta
     os.environ["OMP_NUM_THREADS"] = "1"
 
 SLOWEST = (
-    "tests/cli/test_spine.py",
+    "tests/cli/test_prune.py",
     "tests/analyses",
     "tests/training",
     "tests/bench",

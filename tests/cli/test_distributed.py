@@ -94,7 +94,7 @@ def train_and_analyze():
 
     distributed.joined = joined_and_trained
     # In smaller pieces than usual, so that the second process gets some of each kind.
-    lab._ANSWERS_AT_A_TIME, batching.batches.__defaults__ = 6, (400,)
+    lab._ANSWERS_AT_A_TIME, batching._BATCH_TOKENS = 6, 400
     main()
 
 

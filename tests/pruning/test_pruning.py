@@ -91,8 +91,14 @@ def test_merging_and_saving_a_plan_change_nothing(tmp_path_factory, cuts):
 
 
 def test_merging_keeps_each_cuts_evidence():
-    cuts = [Cut.caching(1), Cut.caching(2), *(Cut.removing("decoder.self", [0], [n]) for n in (2, 1))]
-    cache, heads = merged(cut.model_copy(update={"evidence": (f"{n}",)}) for n, cut in enumerate(cuts))
+    cuts = [
+        Cut.caching(1),
+        Cut.caching(2),
+        *(Cut.removing("decoder.self", [0], [n]) for n in (2, 1)),
+    ]
+    cache, heads = merged(
+        cut.model_copy(update={"evidence": (f"{n}",)}) for n, cut in enumerate(cuts)
+    )
     assert (cache.layers, cache.evidence) == ((0, 1), ("0", "1"))
     assert (heads.heads, heads.evidence) == ((1, 2), ("2", "3"))
 
