@@ -6,6 +6,7 @@ from pathlib import Path
 
 from compress.data.example import Example
 from compress.data.formats import custom_dataset, spider, wikisql
+from compress.db.source import URL_SUFFIX
 from compress.db.sqlite.connection import file_digests
 from compress.errors import CompressError
 
@@ -38,8 +39,10 @@ def fingerprint(examples: Sequence[Example]) -> str:
     """A digest that changes when a question, a query, a schema or a database's content does."""
     digest = sha256(repr([(e.question, e.query, e.schema) for e in examples]).encode())
     paths = dict.fromkeys(example.database for example in examples)
-    # A training database may be absent.
-    for file_digest in file_digests([path for path in paths if path.exists()]):
+    # A training database may be absent. A server is known by its schema alone: its content cannot
+    # be hashed, and its file holds a password.
+    files = [path for path in paths if path.exists() and path.suffix.lower() != URL_SUFFIX]
+    for file_digest in file_digests(files):
         digest.update(file_digest.encode())
     return digest.hexdigest()[:16]
 
@@ -53,5 +56,5 @@ def _split_loaders(folder: Path) -> dict[str, Callable[[], list[Example]]]:
             return loaders
     raise CompressError(
         f"{folder} holds no questions. It needs questions.csv, questions.json or questions.jsonl "
-        "beside its SQLite files, or the layout of Spider or WikiSQL."
+        "beside its databases, or the layout of Spider or WikiSQL."
     )

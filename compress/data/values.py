@@ -3,16 +3,16 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 from string import ascii_lowercase
 from typing import NamedTuple
 
 from compress.data.example import Example
-from compress.db.annotations import Annotation, read_annotations
+from compress.db.annotations import Annotation
 from compress.db.cells import CellIndex
 from compress.db.database import Database
 from compress.db.index_file import MAX_WORDS, Cell
 from compress.db.schema import Place, Schema
+from compress.db.source import Location
 from compress.db.words import STOP_WORDS, cell_key, have_same_suffix, words
 from compress.records.cuts import Matching
 
@@ -35,13 +35,16 @@ class CellMatch(NamedTuple):
 
 
 class ValueIndex:
-    def __init__(self, schema: Schema, path: Path | None, matching: Matching = "exact") -> None:
+    def __init__(
+        self, schema: Schema, location: Location | None, matching: Matching = "exact"
+    ) -> None:
         self._fuzzy = matching == "fuzzy"
         self._annotations: dict[Place, Annotation] = {}
         self.cells: CellIndex | None = None
-        if path and matching != "none":
-            self._annotations = read_annotations(path, schema)
-            self.cells = CellIndex(Database(path), schema, self._fuzzy)
+        if location and matching != "none":
+            database = Database(location)
+            self._annotations = database.annotations_by_place(schema)
+            self.cells = CellIndex(database, schema, self._fuzzy)
 
     def match(self, question: str) -> Matches:
         return self.shown(question, self.find(question))

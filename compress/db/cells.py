@@ -15,6 +15,8 @@ MAX_CELLS = 5_000_000
 _QUICK_SCAN_SECONDS = 0.05
 _REST_PER_SCAN = 20
 """A slower scan is not repeated until this many times its length has passed."""
+_SERVER_REST_SECONDS = 600.0
+"""A server cannot tell whether it was written to, and other programs need it."""
 
 
 class _Snapshot:
@@ -47,7 +49,7 @@ class _Snapshot:
             if self._count > MAX_CELLS:
                 raise CompressError(
                     f"The database has over {MAX_CELLS:,} distinct text values, which is the "
-                    f"limit in memory. Run `compress index --db {self._database.path}`."
+                    f"limit in memory. Run `compress index --db {self._database.source.label}`."
                 )
         return self._bookmarks != before
 
@@ -88,6 +90,9 @@ class CellIndex:
         New rows are read at once. Changed and deleted ones take a scan, which a large database gets
         at its first such write, and after that only once it has rested.
         """
+        if self._database.source.server:
+            self._behind = True
+            return
         if self._snapshot.scan_seconds < _QUICK_SCAN_SECONDS:
             self._rescan()
             return
@@ -98,8 +103,10 @@ class CellIndex:
 
     def catch_up(self) -> None:
         """Makes the scan that `follow` put off, if its time has come."""
-        rested = time.monotonic() - self._scanned_at
-        if self._behind and rested > _REST_PER_SCAN * self._snapshot.scan_seconds:
+        rest = _REST_PER_SCAN * self._snapshot.scan_seconds
+        if self._database.source.server:
+            rest = max(rest, _SERVER_REST_SECONDS)
+        if self._behind and time.monotonic() - self._scanned_at > rest:
             self._rescan()
 
     def _rescan(self) -> None:

@@ -1,4 +1,4 @@
-"""The file that `compress index` writes beside a database, so that no command has to scan it."""
+"""The file that `compress index` writes for a database, so that no command has to scan it."""
 
 import json
 import shutil
@@ -8,6 +8,7 @@ import weakref
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import closing
+from hashlib import sha256
 from pathlib import Path
 from threading import Lock
 from typing import NamedTuple, Self
@@ -15,6 +16,7 @@ from typing import NamedTuple, Self
 from compress.db.database import Database
 from compress.db.results import Bookmarks
 from compress.db.schema import Place, Schema
+from compress.db.source import Source
 from compress.db.sqlite.connection import connect
 from compress.db.words import words
 from compress.errors import CompressError
@@ -38,11 +40,15 @@ class Cell(NamedTuple):
 
 
 def indexed_cells(
-    database: Database, schema: Schema, bookmarks: Bookmarks, new_only: bool = False
+    database: Database,
+    schema: Schema,
+    bookmarks: Bookmarks,
+    new_only: bool = False,
+    whole: bool = False,
 ) -> Iterator[tuple[str, Cell]]:
     """Each distinct text with its key. Those of digits alone, such as dates, are left out."""
     seen: dict[Place, set[str]] = defaultdict(set)
-    for place, texts in database.text_cells(schema, bookmarks, new_only):
+    for place, texts in database.text_cells(schema, bookmarks, new_only, whole):
         if seen and place[0] != next(iter(seen))[0]:
             seen.clear()
         texts -= seen[place]
@@ -71,7 +77,14 @@ class IndexFile:
 
     @staticmethod
     def path(database: Database) -> Path:
-        return database.path.with_name(f"{database.path.name}.values")
+        """Beside the database's file. A URL has none, so its index is in the user's cache."""
+        source = database.source
+        if source.path:
+            return source.path.with_name(f"{source.path.name}.values")
+        from platformdirs import user_cache_path
+
+        name = sha256(_server_identity(source).encode()).hexdigest()[:16]
+        return user_cache_path("compress") / "indexes" / f"{name}.values"
 
     @classmethod
     def open(cls, database: Database, schema: Schema) -> Self | None:
@@ -97,17 +110,21 @@ class IndexFile:
 
 
 def write_index(database: Database) -> Path:
-    """Only those who can read the database can read the file."""
+    """Only those who can read the database's file can read it, and a server's only its maker."""
+    if database.source.is_script:
+        raise CompressError(f"{database.source.label} is a schema, and has no values to index.")
     schema, path = database.schema(), IndexFile.path(database)
     if path.exists() and _stamp(path) is None:
         raise CompressError(f"{path} exists, and is no index of ours. Move it away.")
     partial = path.with_name(f".{path.name}.partial")
+    path.parent.mkdir(parents=True, exist_ok=True)
     partial.unlink(missing_ok=True)
     partial.touch(0o600)
     try:
         with closing(sqlite3.connect(partial)) as index, index:
             _fill(index, database, schema)
-        shutil.copymode(database.path, partial)
+        if not database.source.server:
+            shutil.copymode(database.source.file, partial)
         return partial.replace(path)
     except sqlite3.Error as error:
         raise CompressError(f"Cannot write {path}: {error}.") from error
@@ -123,7 +140,7 @@ def _fill(index: sqlite3.Connection, database: Database, schema: Schema) -> None
         f"PRAGMA application_id = {_APPLICATION_ID}; PRAGMA journal_mode = OFF; "
         f"PRAGMA cache_size = -200000; {_TABLES}"
     )
-    cells = indexed_cells(database, schema, bookmarks)
+    cells = indexed_cells(database, schema, bookmarks, whole=True)
     index.executemany(
         "INSERT INTO cell VALUES (?, ?, ?)",
         ((key, numbers[cell.place], cell.text) for key, cell in cells),
@@ -141,7 +158,16 @@ def _fill(index: sqlite3.Connection, database: Database, schema: Schema) -> None
 
 
 def _current_stamp(database: Database) -> str:
-    return repr((_LAYOUT, database.version().stats))
+    """A server's writes cannot be seen, so its index lasts until it is made again."""
+    source = database.source
+    content = _server_identity(source) if source.server else database.version().stats
+    return repr((_LAYOUT, content, *database.annotations().unread))
+
+
+def _server_identity(source: Source) -> str:
+    """Without the password. The options that name a socket tell local servers apart."""
+    options = dict(source.server.options) if source.server else {}
+    return repr((source.server, [options.get(name) for name in ("host", "port", "unix_socket")]))
 
 
 def _stamp(path: Path) -> str | None:

@@ -42,3 +42,19 @@ class Schema:
 
     def name(self, table: int, column: int) -> str:
         return self.tables[table].name if column < 0 else self.tables[table].columns[column]
+
+    def restricted_to(self, tables: tuple[Table, ...]) -> "Schema":
+        """With these tables and columns, and only the keys among them."""
+        kept = {(t.name.lower(), column.lower()) for t in tables for column in t.columns}
+
+        def is_kept(name: ColumnName) -> bool:
+            return (name[0].lower(), name[1].lower()) in kept
+
+        return Schema(
+            self.db_id,
+            tables,
+            tuple(key for key in self.foreign_keys if all(map(is_kept, key))),
+            tuple(filter(is_kept, self.primary_keys)),
+            tuple((name, kind) for name, kind in self.types if is_kept(name)),
+            self.views & {table.name for table in tables},
+        )

@@ -10,10 +10,11 @@ DOUBTFUL = 0.5
 @dataclass(frozen=True)
 class Answer:
     sql: str
+    """From a `Translator`, it is in the dialect of the database."""
     confidence: float
     """The chance that it is right, from 0 to 1."""
     valid: bool
-    """SQLite compiles it against the database's schema."""
+    """SQLite compiles it against the database's schema, and the dialect can say the same."""
     repaired: bool
     """It is not what the model first wrote, which was invalid or left out a named cell."""
     warnings: tuple[str, ...] = ()

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import chain
-from pathlib import Path
 from typing import Protocol
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from compress.data.serialise import TRAINED_INPUT_TOKENS, checked_question
 from compress.data.tokens import MAX_NEW_TOKENS, Vocabulary
 from compress.db.schema import Schema
+from compress.db.source import Location
 from compress.decoding.answer import Answer, Outcome
 from compress.decoding.confidence.model import DEFAULT_WEIGHTS, confidence
 from compress.decoding.greedy import DecodeState, GreedyDecoder
@@ -33,7 +33,7 @@ from compress.records.manifest import ConfidenceWeights, DraftModel
 MIN_REPAIR_CONFIDENCE = 0.4
 """Below it, a visible error is worth more than a repair. Of those above it, 3 in 5 are right."""
 
-Request = tuple[str, Path, Schema | None]
+Request = tuple[str, Location, Schema | None]
 """A question and its database. The schema stands in for the database's own."""
 
 
@@ -117,7 +117,7 @@ class Pipeline:
             )
         )
 
-    def answer(self, question: str, database: Path, schema: Schema | None = None) -> Outcome:
+    def answer(self, question: str, database: Location, schema: Schema | None = None) -> Outcome:
         return self._answer_together([(question, database, schema)])[0]
 
     def answer_many(self, requests: Sequence[Request], streams: int) -> Iterator[Outcome]:
@@ -148,11 +148,12 @@ class Pipeline:
             for job, open_kv_tree in zip(jobs, tree_openers, strict=True)
         ]
 
-    def _job(self, question: str, path: Path, schema: Schema | None) -> Job:
+    def _job(self, question: str, path: Location, schema: Schema | None) -> Job:
         settings, vocabulary, backend = self._settings, self.vocabulary, self.backend
         question = checked_question(question)
         database = self.databases.get(path, schema)
         index = database.index
+        question = database.aliases.replaced_in(question, index)
         matches = index.find(question)
         mentions = Mentions(question, matches, database.name_words, vocabulary)
         values = index.shown(question, matches)

@@ -10,6 +10,7 @@ import psutil
 
 from compress.db.database import Database
 from compress.db.results import Rows
+from compress.db.source import Source, dialect_named, locate
 from compress.decoding.answer import Answer
 from compress.decoding.pipeline import EngineOptions
 from compress.errors import CompressError, CompressWarning
@@ -30,7 +31,11 @@ def default_threads() -> int:
 
 
 class Translator:
-    """Answers questions about SQLite files with SQL. One instance can serve many threads."""
+    """Answers questions about databases with SQL. One instance can serve many threads.
+
+    A database is the path of a SQLite file, a DuckDB file or a `.sql` script of DDL, or the URL of
+    a PostgreSQL or MySQL server.
+    """
 
     def __init__(
         self,
@@ -40,9 +45,10 @@ class Translator:
         values: str | None = None,
         beams: int | None = None,
         constrained: bool | None = None,
+        dialect: str | None = None,
     ) -> None:
         """`values` is "exact", "fuzzy" or "none". It, `beams` and `constrained` are by default as
-        the bundle was made."""
+        the bundle was made. `dialect` is that of scripts: other databases have their own."""
         if beams not in (None, *range(1, MAX_BEAMS + 1)):
             raise CompressError(f"beams must be from 1 to {MAX_BEAMS}, not {beams!r}.")
         if values not in (None, *get_args(Matching)):
@@ -53,26 +59,35 @@ class Translator:
             raise CompressError(f"threads must be at least 1, not {threads!r}.")
         if constrained not in (None, True, False):
             raise CompressError(f"constrained must be True or False, not {constrained!r}.")
+        self._dialect = None if dialect is None else dialect_named(dialect)
         self._options = EngineOptions(
             matching=cast(Matching | None, values), beams=beams, constrained=constrained
         )
         self._device, self._threads = cast(Device, device), threads or default_threads()
-        self._files = BundleFiles(_path(bundle, "bundle"))
+        self._files = BundleFiles(_bundle_path(bundle))
         self._engines: dict[tuple[int, int], Engine] = {}
         self._engine(self._threads)
 
+    def prepare(self, database: AnyPath) -> None:
+        """Reads a database's schema and values, so that its first question need not wait."""
+        self._engine(self._threads).databases.get(locate(database, self._dialect), None)
+
     def answer(self, question: str, database: AnyPath) -> Answer:
         """The SQL, with how far to trust it."""
-        return self._engine(self._threads).answer(question, _path(database, "database")).answer
+        source = locate(database, self._dialect)
+        outcome = self._engine(self._threads).answer(question, source)
+        return self._in_dialect(outcome.answer, source)
 
     def answer_many(self, questions: Iterable[str], database: AnyPath) -> list[Answer]:
         """What `answer` gives, in order: one question to a core, or a GPU's batches."""
         if isinstance(questions, str | bytes) or not isinstance(questions, Iterable):
             raise CompressError(f"Give a list of questions, not a {type(questions).__name__}.")
-        requests = [(question, _path(database, "database"), None) for question in questions]
+        source = locate(database, self._dialect)
+        requests = [(question, source, None) for question in questions]
         in_batches = self._files.manifest.target == "cuda"
         engine = self._engine(self._threads if in_batches else 1)
-        return [outcome.answer for outcome in engine.answer_many(requests, self._threads)]
+        outcomes = engine.answer_many(requests, self._threads)
+        return [self._in_dialect(outcome.answer, source) for outcome in outcomes]
 
     def translate(self, question: str, database_path: AnyPath) -> str:
         """The SQL alone. The answer's warnings are issued as `CompressWarning`s."""
@@ -82,10 +97,16 @@ class Translator:
         return list(map(_sql, self.answer_many(questions, database_path)))
 
     def run(self, sql: str, database: AnyPath) -> Rows:
-        """One statement, read-only, for at most 10 seconds and 1,000 rows."""
+        """One statement in the database's dialect, read-only, on the tables and columns that are
+        not hidden, for at most 10 seconds and 1,000 rows."""
         if not isinstance(sql, str):
             raise CompressError(f"The SQL must be text, not {type(sql).__name__}.")
-        return Database(_path(database, "database")).run(sql)
+        return Database(locate(database, self._dialect)).run(sql)
+
+    def _in_dialect(self, answer: Answer, source: Source) -> Answer:
+        if source.dialect == "sqlite":
+            return answer
+        return self._engine(self._threads).databases.get(source, None).in_dialect(answer)
 
     def _engine(self, threads: int) -> Engine:
         """A forked process has none of its parent's threads, so it makes engines of its own."""
@@ -98,9 +119,9 @@ class Translator:
         return self._engines[process, threads]
 
 
-def _path(given: object, kind: str) -> Path:
+def _bundle_path(given: object) -> Path:
     if not isinstance(given, str | os.PathLike) or "\0" in str(given):
-        raise CompressError(f"The {kind} must be a path, not {given!r}.")
+        raise CompressError(f"The bundle must be a path, not {given!r}.")
     return Path(given)
 
 

@@ -9,6 +9,7 @@ from sqlglot.tokens import TokenType
 from compress.db.database import Database
 from compress.db.dialect import Edit, apply_edits, sql_tokens
 from compress.db.results import QueryError, Row, Rows
+from compress.db.sql.translation import translate
 
 _GOLD_SECONDS = 60.0
 _MAX_GOLD_ROWS = 1_000_000
@@ -45,7 +46,7 @@ def as_executed(sql: str, keep_distinct: bool = False) -> str:
 
 
 class GoldResult:
-    """A gold query's rows on one database file, which predictions are compared with."""
+    """A gold query's rows on one database, which predictions are compared with."""
 
     def __init__(self, database: Path, query: str, keep_distinct: bool = False) -> None:
         self._database, self._keep_distinct = Database(database), keep_distinct
@@ -54,7 +55,7 @@ class GoldResult:
         self._result: Rows | None = None
         self.error: str | None = None
         try:
-            result = self._database.run(self._query, _MAX_GOLD_ROWS, _GOLD_SECONDS)
+            result = self._run_gold()
         except QueryError as error:
             self.error = str(error)
         else:
@@ -80,10 +81,32 @@ class GoldResult:
         # stopped by their work, which gives the same verdict on a busy machine as on an idle one.
         max_steps = _FREE_STEPS + _STEPS_PER_GOLD_STEP * gold.steps
         try:
-            result = self._database.run(sql, len(gold.rows), _PREDICTION_SECONDS, max_steps)
+            result = self._database.run(
+                self._in_dialect(sql), len(gold.rows), _PREDICTION_SECONDS, max_steps
+            )
         except QueryError:
             return False
         return not result.truncated and same_rows(gold.rows, result.rows, self._ordered)
+
+    def _run_gold(self) -> Rows:
+        """In the database's dialect or, failing that, in SQLite's, as Spider's queries are."""
+        try:
+            return self._database.run(self._query, _MAX_GOLD_ROWS, _GOLD_SECONDS)
+        except QueryError:
+            translated = self._in_dialect(self._query)
+            if translated == self._query:
+                raise
+        return self._database.run(translated, _MAX_GOLD_ROWS, _GOLD_SECONDS)
+
+    def _in_dialect(self, sql: str) -> str:
+        """The model writes SQLite's SQL. What is not that may be in the database's own already."""
+        if self._database.source.dialect == "sqlite":
+            return sql
+        try:
+            self._database.check(sql)
+            return translate(sql, self._database.catalog())
+        except QueryError:
+            return sql
 
 
 def literals_of(sql: str, names: Set[str]) -> set[str]:

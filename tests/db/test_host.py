@@ -103,7 +103,7 @@ def test_a_busy_database_is_followed_without_a_scan_for_each_write(
 
 def test_readers_do_not_make_an_index_stale(tmp_path):
     database = Database(tiny.database(tmp_path / "a.db", f"PRAGMA journal_mode = WAL; {CITIES}"))
-    with closing(sqlite3.connect(database.path, autocommit=True)) as host:
+    with closing(sqlite3.connect(database.source.file, autocommit=True)) as host:
         host.execute("INSERT INTO shop VALUES ('Pier', 'Bergen')")
         write_index(database)
         database.run("select * from shop")

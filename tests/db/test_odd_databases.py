@@ -32,7 +32,7 @@ def odd(tmp_path):
 def test_what_can_be_read_is_read_and_shadow_tables_are_left_out(odd):
     schema = odd.schema()
     assert [table.name for table in schema.tables] == ["shop", "tag", "area", "note", "memo"]
-    assert ValueIndex(schema, odd.path).match("Corner in Oslo, on Sale") == {
+    assert ValueIndex(schema, odd.source.file).match("Corner in Oslo, on Sale") == {
         (0, 0): ("Corner",),
         (0, 1): ("Oslo",),
         (1, 0): ("Sale",),
@@ -51,7 +51,7 @@ def test_a_collation_that_we_lack_is_named_and_never_guessed(odd):
 def test_the_schema_that_stored_runs_were_fingerprinted_with_can_still_be_read(odd):
     schemas = [odd.schema(shadow_tables=shadow) for shadow in (False, True)]
     assert "area_node" in [table.name for table in schemas[1].tables]
-    assert len({fingerprint([Example("", "", schema, odd.path)]) for schema in schemas}) == 2
+    assert len({fingerprint([Example("", "", schema, odd.source.file)]) for schema in schemas}) == 2
 
 
 def test_a_table_past_the_limit_is_refused_before_any_scan(bundle, tmp_path, monkeypatch):

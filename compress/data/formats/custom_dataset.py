@@ -1,18 +1,22 @@
-"""A custom data set: SQLite files beside one file of questions."""
+"""A custom data set: databases beside one file of questions."""
 
 from collections.abc import Callable
 from functools import cache
 from hashlib import sha256
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from compress.data.example import Example
 from compress.data.formats.rows import plain_spaces, plain_sql, read_rows
 from compress.db.database import Database
+from compress.db.source import DUCKDB_SUFFIXES, SCRIPT_SUFFIX, SQLITE_SUFFIXES, URL_SUFFIX
 from compress.errors import CompressError
 
 _QUESTION_FILES = ("questions.csv", "questions.json", "questions.jsonl")
-_DATABASE_SUFFIXES = (".sqlite", ".sqlite3", ".db")
+_PREFERENCE = (SQLITE_SUFFIXES, (*DUCKDB_SUFFIXES, URL_SUFFIX), (SCRIPT_SUFFIX,))
+"""A database is often kept beside the script that made it, which is then passed over."""
+_DATABASE_SUFFIXES = tuple(chain(*_PREFERENCE))
 _SPLIT_NAMES = {"train": "train", "dev": "dev", "validation": "dev", "test": "test"}
 _TRAINING_SHARE = 0.6
 
@@ -45,7 +49,7 @@ def _read_examples(folder: Path, path: Path) -> tuple[list[Example], list[str]]:
     rows = list(read_rows(path, {"question"}))
     if not rows:
         raise CompressError(f"{path} holds no questions.")
-    schema_of = cache(Database.schema)
+    schema_of = cache(lambda database: Database(database).schema())
     examples, given_splits = [], []
     has_splits = any(_text_field(place, row, "split") for place, row in rows)
     for place, row in rows:
@@ -54,7 +58,7 @@ def _read_examples(folder: Path, path: Path) -> tuple[list[Example], list[str]]:
             raise CompressError(f"{place} has no question.")
         query = _gold_query(place, row)
         database = _find_database(place, _text_field(place, row, "db_id"), databases)
-        examples.append(Example(question, query, schema_of(Database(database)), database))
+        examples.append(Example(question, query, schema_of(database), database))
         if has_splits:
             split = _text_field(place, row, "split").lower()
             if split not in _SPLIT_NAMES:
@@ -92,7 +96,9 @@ def _find_database(place: str, name: str, databases: list[Path]) -> Path:
         spellings = (plain_spaces(database.stem).lower(), plain_spaces(database.name).lower())
         return not name or name.lower() in spellings
 
-    matching = list(filter(is_named, databases))
+    named = list(filter(is_named, databases))
+    by_kind = ([file for file in named if file.suffix.lower() in kind] for kind in _PREFERENCE)
+    matching = next(filter(None, by_kind), [])
     if len(matching) == 1:
         return matching[0]
     choices = ", ".join(database.name for database in (matching or databases)[:10])

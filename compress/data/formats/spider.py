@@ -7,6 +7,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from compress.data.example import Example
+from compress.db.database import Database
 from compress.db.schema import Schema, Table
 from compress.errors import CompressError
 from compress.records.base import read_json
@@ -62,7 +63,7 @@ def splits(folder: Path) -> dict[str, Callable[[], list[Example]]]:
 
 
 def _load(folder: Path, split: str) -> list[Example]:
-    """Reads a split's examples, without opening the databases."""
+    """Reads a split's examples, and opens only the databases that hide something."""
     prefix = "test_" if split == "test" and (folder / "test_tables.json").exists() else ""
     questions_file, tables_file = folder / FILES[split], folder / f"{prefix}{TABLES}"
     questions = read_json(questions_file, list[_Question])
@@ -78,4 +79,6 @@ def _load(folder: Path, split: str) -> list[Example]:
             )
         if not entry.question.strip():
             raise CompressError(f"Question {number} of {questions_file} is empty.")
+    for name in {entry.db_id for entry in questions}:
+        schemas[name] = Database(paths[name]).visible_part(schemas[name])
     return [Example(q.question, q.query, schemas[q.db_id], paths[q.db_id]) for q in questions]

@@ -7,15 +7,13 @@ POSIX locks on it, and the host program could then lose committed rows.
 import sqlite3
 import subprocess
 import sys
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
 
+from compress.db.results import Version, file_version
 from compress.errors import CompressError
 
-_SETTLING_NANOSECONDS = 2 * 10**9
 _BUILT_IN_COLLATIONS = ("BINARY", "NOCASE", "RTRIM")
 _NO_SIDE_FILES = ("SQLITE_READONLY_DIRECTORY", "SQLITE_READONLY_CANTINIT", "SQLITE_CANTOPEN")
 _DIGESTS = """
@@ -26,36 +24,10 @@ for name in sys.stdin.buffer.read().split(b"\\0"):
 """
 
 
-class Version(NamedTuple):
-    """Differs after a write, and when another file takes the path."""
-
-    stats: tuple[int, ...]
-    written_at: int
-
-    @property
-    def inode(self) -> int:
-        return self.stats[0]
-
-    @property
-    def settled(self) -> bool:
-        """Until then a write can hide behind it: in the same tick of the file system's clock, or
-        in a commit that has reached the log and is not yet visible."""
-        return abs(time.time_ns() - self.written_at) > _SETTLING_NANOSECONDS
-
-
 def version(path: Path) -> Version:
     """From the sizes and times of the database and its log. `PRAGMA data_version` would need a
     connection that stays open, which keeps the owner from removing the log or leaving WAL mode."""
-    if not path.is_file():
-        raise CompressError(f"There is no database file at {path}.")
-    main = path.stat()
-    stats = (main.st_ino, main.st_size, main.st_mtime_ns, main.st_ctime_ns)
-    with suppress(FileNotFoundError):
-        # Readers create an empty log, and change its ctime when they run as root.
-        if (log := _log(path).stat()).st_size:
-            written_at = max(main.st_mtime_ns, log.st_mtime_ns)
-            return Version((*stats, log.st_size, log.st_mtime_ns), written_at)
-    return Version(stats, main.st_mtime_ns)
+    return file_version(path, _log(path))
 
 
 @contextmanager

@@ -11,21 +11,19 @@ from threading import Lock
 import psutil
 
 from compress.db.dialect import backticked
-from compress.db.results import QueryError, Row, Rows
+from compress.db.results import SECONDS, QueryError, Rows, fetch, past_time_limit
 from compress.db.schema import Schema
 from compress.db.sqlite.connection import custom_collations
 from compress.db.sqlite.reflection import table_kinds
 
-SECONDS = 10.0
-MAX_ROWS = 1000
-
 _MAX_CELL_BYTES = 16 << 20
-_MAX_RESULT_BYTES = 256 << 20
 _MAX_MEMORY_GROWTH = 1 << 30
 _STEPS_PER_CHECK = 200
 _SECONDS_PER_MEMORY_CHECK = 0.02
 _STOPPED = (sqlite3.SQLITE_INTERRUPT, sqlite3.SQLITE_AUTH)
 _QUERY = re.compile(r"(\s|--.*\n|/\*(?s:.*?)\*/)*+(select|with|values)\b", re.IGNORECASE)
+_INTERNAL = re.compile(r"sqlite_(?!sequence$)|dbstat$", re.IGNORECASE)
+"""Spider's schemas list sqlite_sequence as a table."""
 _READING = frozenset(
     (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
 )
@@ -46,7 +44,11 @@ class _Guard:
         self._start = self._memory_checked_at = time.monotonic()
         self._first_memory: int | None = None
 
-    def authorise(self, action: int, subject: str | None, *_: str | None) -> int:
+    def authorise(self, action: int, subject: str | None, column: str | None, *_: object) -> int:
+        # To set a virtual table up, SQLite asks for the rowid of its own catalog.
+        if action == sqlite3.SQLITE_READ and _INTERNAL.match(subject or "") and column != "ROWID":
+            self.cause = f"{subject} is not one of the database's own tables"
+            return sqlite3.SQLITE_DENY
         if action in _READING or (action, subject) in _VIRTUAL_TABLE_SETUP:
             return sqlite3.SQLITE_OK
         self.cause = "only reading is allowed"
@@ -63,7 +65,7 @@ class _Guard:
         if self._max_steps is not None and self.steps > self._max_steps:
             self.cause = f"it ran past the limit of {self._max_steps:,} steps"
         elif now > self._start + self._seconds:
-            self.cause = f"it ran past the limit of {self._seconds:g} seconds"
+            self.cause = past_time_limit(self._seconds)
         elif now > self._memory_checked_at + _SECONDS_PER_MEMORY_CHECK:
             # SQLite's own heap limit would hold for the host program's connections too, for good.
             self._memory_checked_at, memory = now, psutil.Process().memory_info().rss
@@ -87,7 +89,7 @@ def run_query(
     connection.set_progress_handler(guard.must_stop, _STEPS_PER_CHECK)
     try:
         cursor = connection.execute(sql)
-        rows = _fetch(cursor, max_rows + 1)
+        rows = fetch(cursor, max_rows + 1)
     except MemoryError as error:
         raise QueryError("The query failed: it needs too much memory.") from error
     except (sqlite3.Error, UnicodeError) as error:
@@ -136,15 +138,3 @@ def _open_virtual_tables(connection: sqlite3.Connection) -> None:
         if kind == "virtual":
             with suppress(sqlite3.OperationalError):
                 connection.execute(f"SELECT 1 FROM {backticked(name)} LIMIT 0")
-
-
-def _fetch(cursor: sqlite3.Cursor, count: int) -> list[Row]:
-    rows, size = [], 0
-    for row in cursor:
-        rows.append(row)
-        size += sum(cell.__sizeof__() for cell in row)
-        if size > _MAX_RESULT_BYTES:
-            raise MemoryError
-        if len(rows) == count:
-            break
-    return rows

@@ -2,6 +2,7 @@
 
 import sqlite3
 
+from compress.db.catalog import Catalog, Relation
 from compress.db.schema import ColumnName, Schema, Table
 
 
@@ -28,15 +29,19 @@ def declared_types(connection: sqlite3.Connection, table: str) -> dict[str, str]
         return {}
 
 
-def read_schema(connection: sqlite3.Connection, db_id: str, shadow_tables: bool) -> Schema:
+def read_catalog(connection: sqlite3.Connection, db_id: str, shadow_tables: bool) -> Catalog:
     tables, foreign_keys = [], list[tuple[ColumnName, ColumnName]]()
-    kinds = table_kinds(connection)
+    kinds, relations = table_kinds(connection), {}
+    # A virtual table, as a view does, can show the cells of another.
+    definitions = dict(connection.execute("SELECT name, sql FROM sqlite_master WHERE rootpage = 0"))
     for name, kind in kinds.items():
         columns = declared_types(connection, name)
         internal = name.lower().startswith("sqlite_") or (kind == "shadow" and not shadow_tables)
         if internal or not columns:
             continue
         tables.append(Table(name, tuple(columns)))
+        definition = definitions.get(name) if kind != "table" else None
+        relations[name.lower()] = Relation("main", name, columns, definition=definition)
         references = connection.execute(
             'SELECT k."from", k."table", coalesce(k."to", (SELECT name FROM '
             'pragma_table_info(k."table") WHERE pk = k.seq + 1)) '
@@ -47,4 +52,5 @@ def read_schema(connection: sqlite3.Connection, db_id: str, shadow_tables: bool)
             if other_column:
                 foreign_keys.append(((name, column), (other_table, other_column)))
     views = frozenset(name for name, kind in kinds.items() if kind == "view")
-    return Schema(db_id, tuple(tables), tuple(foreign_keys), views=views)
+    schema = Schema(db_id, tuple(tables), tuple(foreign_keys), views=views)
+    return Catalog("sqlite", schema, relations, "main")

@@ -1,16 +1,14 @@
 """Reading a SQLite file's cells, a batch of rows at a time, so that no writer waits for long."""
 
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from compress.db.dialect import backticked
-from compress.db.results import Bookmarks, ColumnProfile, Value
+from compress.db.results import MAX_CELL_CHARACTERS, Bookmarks, TableRows
 from compress.db.schema import Place, Schema
-from compress.db.sqlite.reflection import declared_types, table_kinds
+from compress.db.sqlite.reflection import table_kinds
 
-MAX_CELL_CHARACTERS = 200
 _BATCH_CELLS = 100_000
-_SAMPLED_ROWS = 200
 _BEFORE_FIRST_ROWID = -(2**63)
 
 
@@ -34,39 +32,14 @@ def text_cells(
                 yield (number, column), set(cells) - {None}
 
 
-def column_profiles(
-    connection: sqlite3.Connection, schema: Schema, with_samples: bool
-) -> dict[Place, ColumnProfile]:
-    samples = _samples(connection, schema) if with_samples else {}
-    profiles = {}
-    for number, table in enumerate(schema.tables):
-        types = {
-            name.lower(): kind for name, kind in declared_types(connection, table.name).items()
-        }
-        for column, name in enumerate(table.columns):
-            place = (number, column)
-            profiles[place] = ColumnProfile(types.get(name.lower(), ""), samples.get(place, ()))
-    return profiles
-
-
-def first_rows(
-    connection: sqlite3.Connection, schema: Schema, count: int
-) -> Iterator[tuple[int, Sequence[int], list[tuple[Value | None, ...]]]]:
-    """A table's position, those of some columns, and their cells. Blobs and long texts are None."""
+def first_rows(connection: sqlite3.Connection, schema: Schema, count: int) -> Iterator[TableRows]:
+    """Blobs and long texts are None."""
     for number, _, columns in _readable_tables(connection, schema):
         table = schema.tables[number]
         kinds = "'text', 'integer', 'real'"
         selected = ", ".join(_short(table.columns[column], kinds) for column in columns)
         query = f"SELECT {selected} FROM {backticked(table.name)} LIMIT {count}"
         yield number, columns, connection.execute(query).fetchall()
-
-
-def _samples(connection: sqlite3.Connection, schema: Schema) -> dict[Place, tuple[Value, ...]]:
-    samples = {}
-    for number, columns, rows in first_rows(connection, schema, _SAMPLED_ROWS):
-        for column, cells in zip(columns, zip(*rows, strict=True), strict=False):
-            samples[number, column] = tuple(c for c in dict.fromkeys(cells) if c not in (None, ""))
-    return samples
 
 
 def _readable_tables(
@@ -80,7 +53,7 @@ def _readable_tables(
     kinds = {name.lower(): kind for name, kind in table_kinds(connection).items()}
     for number, table in enumerate(schema.tables):
         kind = kinds.get(table.name.lower(), "absent")
-        if kind not in ("table", "virtual"):
+        if kind not in ("table", "virtual") or not table.columns:
             continue
         names = dict(enumerate(map(backticked, table.columns)))
         if not _can_read(connection, table.name, ", ".join(names.values())):

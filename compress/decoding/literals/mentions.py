@@ -11,7 +11,7 @@ from compress.db.index_file import Cell
 from compress.db.words import STOP_WORDS, have_same_suffix, words
 from compress.decoding.literals.dates import find_periods
 
-_QUOTED = re.compile(r"""(?<!\w)(?:"([^"]+)"|“([^”]+)”|['‘](.+?)['’])(?!\w)""")
+QUOTED = re.compile(r"""(?<!\w)(?:"([^"]+)"|“([^”]+)”|['‘](.+?)['’])(?!\w)""")
 _CHUNK = re.compile(r"\S+")
 _EDGE_SIGNS = "?!.,;:'\"“”‘’()"
 NUMBER = re.compile(r"(?<![\w.])\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d+(?:\.\d+)?")
@@ -53,7 +53,7 @@ class Mentions:
         self.question, self._schema_words, self._vocabulary = question, schema_words, vocabulary
         self.quoted = [
             Mention(*match.span(match.lastindex or 0), match[match.lastindex or 0], marked=True)
-            for match in _QUOTED.finditer(question)
+            for match in QUOTED.finditer(question)
         ]
         candidates = [self._cell_mention(match) for match in _without_singulars(matches)]
         self.cells = [mention for mention in candidates if mention.cells]

@@ -1,0 +1,1 @@
+"""Syntax trees of queries: what may run, and how each dialect says what SQLite means."""
