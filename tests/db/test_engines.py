@@ -104,7 +104,7 @@ def spelled(sql, engine):
 
 
 LAX = [
-    "select name, count(*) from customer join `order` o on customer.id = customer_id group by customer_id",
+    "select name, count(*) from customer c join `order` on c.id = customer_id group by customer_id",
     "select name, max(age) from customer",
     "select city, name, min(age) from customer where age > 0 group by city",
     "select * from customer group by id",
@@ -116,6 +116,7 @@ LAX = [
     "select name from customer where city not like 'o%'",
     "select name from customer where code = 7 or age = '41' or age = 'old'",
     "select name from customer where code in (7, 8) or id in (select code from customer)",
+    "select name from customer where code not in (select id from customer)",
     "select sum(code), avg(code), avg(age) from customer",
     "select age / 2, -age / 2, age / 2.0, age / (id - 1) from customer",
     "select sum(age) / count(*), round(avg(age) / 7, 1) from customer",
@@ -123,7 +124,7 @@ LAX = [
     "select user from `order` where placed > '2020-06-30' and placed like '2020%'",
     "select strftime('%Y', placed), count() from `order` where placed >= '2020' group by 1",
     "select name from customer where id = (select customer_id from `order` order by total)",
-    "select name from customer where id in (select customer_id from `order` order by total limit 1)",
+    "select name from customer where id in (select id from `order` order by total limit 1)",
     "select count(*) from (select city from customer group by city)",
     "select id from customer union select 9 intersect select customer_id from `order` order by id",
     "select t1.name from customer t1 join secret on t1.id = t3.customer_id join `order` t3",
@@ -285,7 +286,8 @@ def test_schemas_types_and_privileges(server):
         CREATE TABLE "Sales".item (item_id int REFERENCES item, margin int);
         CREATE TABLE "Sales".log (day date) PARTITION BY RANGE (day);
         CREATE TABLE log_all PARTITION OF "Sales".log DEFAULT;
-        INSERT INTO item VALUES (1, 2.50, true, 'calm', '{a}'); INSERT INTO "Sales".item VALUES (1, 7);
+        INSERT INTO item VALUES (1, 2.50, true, 'calm', '{a}');
+        INSERT INTO "Sales".item VALUES (1, 7);
         GRANT SELECT (id, cost) ON item TO clerk
         """,
         database="firm",

@@ -22,7 +22,7 @@ from compress.errors import CompressError
 SCRIPTS = {
     "sqlite": """
         CREATE TABLE [Band] (Id INTEGER PRIMARY KEY AUTOINCREMENT, "Full Name");
-        CREATE TABLE sqlite_sequence(name,seq);
+        CREATE TABLE sqlite_sequence(name,seq)
         CREATE TABLE song (title TEXT PRIMARY KEY, band_id INT REFERENCES band) WITHOUT ROWID;
         CREATE TRIGGER t AFTER INSERT ON song BEGIN DELETE FROM Band; END;
         INSERT INTO Band VALUES (1, 'a; CREATE TABLE no (x)');

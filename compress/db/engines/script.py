@@ -4,7 +4,7 @@ import re
 import warnings
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate, groupby
+from itertools import accumulate
 from typing import Any
 
 from sqlglot import Dialect, exp
@@ -98,11 +98,9 @@ class _Reader:
         self._drafts: dict[_Key, _Draft] = {}
 
     def read(self, text: str) -> None:
-        tokens = self._dialect.tokenize(text)
-        for is_end, group in groupby(tokens, lambda t: t.token_type == TokenType.SEMICOLON):
-            statement = list(group)
+        for statement in _statements(self._dialect.tokenize(text)):
             words = "".join(f"{token.text.upper()} " for token in statement)
-            if is_end or " PARTITION OF " in words:
+            if " PARTITION OF " in words:
                 continue
             created = _CREATE.match(words)
             if created and created[1] == "TABLE":
@@ -216,6 +214,17 @@ class _Reader:
 
     def _key(self, table: exp.Table) -> _Key:
         return (table.db or self.default).lower(), table.name.lower()
+
+
+def _statements(tokens: list[Token]) -> list[list[Token]]:
+    """A CREATE begins one even where the semicolon before it is missing."""
+    statements: list[list[Token]] = [[]]
+    for token in tokens:
+        if token.token_type in (TokenType.SEMICOLON, TokenType.CREATE):
+            statements.append([])
+        if token.token_type != TokenType.SEMICOLON:
+            statements[-1].append(token)
+    return statements
 
 
 def _names(node: exp.Expr) -> list[str]:

@@ -18,10 +18,11 @@ _TRUTHS = dict.fromkeys(("1", "t", "true", "y", "yes"), True) | dict.fromkeys(
     ("0", "f", "false", "n", "no"), False
 )
 _WHOLE_NUMBER = {
-    "postgres": f"CASE WHEN x ~ '^ *{_NUMBER} *$' THEN CAST(x AS NUMERIC) END",
-    "duckdb": "TRY_CAST(x AS DOUBLE)",
+    "postgres": f"CAST(CASE WHEN x !~ '^ *{_NUMBER} *$' THEN 'NaN' ELSE x END AS NUMERIC)",
+    "duckdb": f"CAST(CASE WHEN x !~ ' *{_NUMBER} *' THEN 'NaN' ELSE x END AS DOUBLE)",
 }
-"""A text as a number, or NULL if it is none. MySQL needs no such conversion."""
+"""A text as a number. One that is none becomes NaN, which is above every number, as such a text is
+in SQLite. MySQL needs no such conversion."""
 _LEADING_NUMBER = {
     "postgres": f"CAST(SUBSTRING(x FROM '^ *({_NUMBER})') AS NUMERIC)",
     "duckdb": f"TRY_CAST(REGEXP_EXTRACT(x, '^ *{_NUMBER}') AS DOUBLE)",
@@ -189,11 +190,10 @@ def _to_number(node: exp.Expr, dialect: Dialect) -> None:
     kind = kind_of(node)
     if kind == "boolean":
         node.replace(exp.cast(node, "int"))
-    elif kind in ("text", "label", "date"):
-        if dialect != "mysql":  # It does so by itself.
-            text = node if kind == "text" else as_text(node)
-            sql = f"CASE WHEN x IS NOT NULL THEN COALESCE({_LEADING_NUMBER[dialect]}, 0) END"
-            _replace(node, template(sql, dialect, x=text), "real")
+    elif kind in ("text", "label", "date") and dialect != "mysql":  # It does so by itself.
+        text = node if kind == "text" else as_text(node)
+        sql = f"CASE WHEN x IS NOT NULL THEN COALESCE({_LEADING_NUMBER[dialect]}, 0) END"
+        _replace(node, template(sql, dialect, x=text), "real")
 
 
 def _replace(node: exp.Expr, new: exp.Expr, kind: Kind) -> None:
