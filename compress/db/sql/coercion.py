@@ -19,7 +19,7 @@ _TRUTHS = dict.fromkeys(("1", "t", "true", "y", "yes"), True) | dict.fromkeys(
 )
 _WHOLE_NUMBER = {
     "postgres": f"CAST(CASE WHEN x !~ '^ *{_NUMBER} *$' THEN 'NaN' ELSE x END AS NUMERIC)",
-    "duckdb": f"CAST(CASE WHEN x !~ ' *{_NUMBER} *' THEN 'NaN' ELSE x END AS DOUBLE)",
+    "duckdb": "CASE WHEN x IS NOT NULL THEN COALESCE(TRY_CAST(x AS DOUBLE), 'NaN') END",
 }
 """A text as a number. One that is none becomes NaN, which is above every number, as such a text is
 in SQLite. MySQL needs no such conversion."""
