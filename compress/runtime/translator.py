@@ -108,6 +108,11 @@ class Translator:
             return answer
         return self._engine(self._threads).databases.get(source, None).in_dialect(answer)
 
+    def reuse_parent_sessions(self) -> None:
+        """In a forked child, goes on with the parent's one-thread sessions, and so shares their
+        packed weights. The parent must have made this with `threads=1`, and asked it nothing."""
+        self._engines[os.getpid(), 1] = self._engines[os.getppid(), 1]
+
     def _engine(self, threads: int) -> Engine:
         """A forked process has none of its parent's threads, so it makes engines of its own."""
         process = os.getpid()
