@@ -58,7 +58,7 @@ $(UV):
 
 $(VENV)/.installed: pyproject.toml .python-version | $(UV)
 	$(UV) venv -q --clear $(VENV)
-	$(UV) pip install -q -p $(VENV) -e '.[cpu,torch,dev]'
+	$(UV) pip install -q -p $(VENV) -e '.[cpu,serve,torch,dev]'
 	@touch $@
 
 # Compiles what the commands import, and not all of torch and transformers.
