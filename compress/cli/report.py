@@ -12,7 +12,7 @@ def report(
         bool, Option("--no-text", help="Leave out the data's questions, queries, cells and names.")
     ] = False,
 ) -> None:
-    """Write a run's report again, from its records."""
+    """Write a run's report.html and report.md again, from its records."""
     from compress.records.run import Run
     from compress.report import page
 

@@ -1,1 +1,1 @@
-"""Records in, HTML and terminal tables out."""
+"""Records in; HTML, Markdown and terminal tables out."""

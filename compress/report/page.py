@@ -1,50 +1,114 @@
-"""`report.html`: one file that needs no network."""
+"""`report.html`, one file that needs no network, and the short `report.md`."""
 
+import re
 from base64 import b64encode
+from dataclasses import asdict
 from hashlib import sha256
 from importlib.resources import files
-from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
+from compress.errors import CompressError
 from compress.records.analysis import Analysis
 from compress.records.base import write_atomically
+from compress.records.cuts import Plan
 from compress.records.prune_result import PruneResult
 from compress.records.run import Run
 from compress.records.scores import ERROR_CLASSES
-from compress.report import figures, verdict
+from compress.report import colours, verdict
+from compress.report.contents import Contents
+from compress.report.sections import (
+    answers,
+    commands,
+    evidence,
+    frontier,
+    heat_maps,
+    removals,
+    studies,
+    timing,
+)
+from compress.report.wording import slug
 
-
-def render(analysis: Analysis, proof: PruneResult | None, with_text: bool = True) -> str:
-    """The report's HTML. `proof` is None for a run that has not been pruned.
-
-    Without text, the page has no question, query, cell or name from the data.
-    """
-    environment = Environment(
-        loader=PackageLoader("compress.report"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    script = files("compress.report").joinpath("templates/page.js").read_text(encoding="utf-8")
-    return environment.get_template("report.html").render(
-        # Reports get shared, so they name the model and the data without their paths.
-        model=Path(analysis.subject.model).name if with_text else "a model",
-        data=Path(analysis.subject.data).name if with_text else "a data set",
-        with_text=with_text,
-        analysis=analysis,
-        proof=proof,
-        error_classes=ERROR_CLASSES,
-        # The page's Content Security Policy lets this script run, and no other.
-        script=script,
-        script_digest=b64encode(sha256(script.encode()).digest()).decode(),
-        figures=figures,
-        verdict=verdict,
-    )
+_SCRIPTS = ("vendor/echarts.min.js", "templates/charts.js", "templates/page.js")
+_MARKDOWN_SYNTAX = re.compile(r"[\\`*_\[\]<>|&#~$@]")
 
 
 def write(run: Run, with_text: bool = True) -> None:
-    """Writes the run's report from its stored records."""
-    proof = PruneResult.read(run.proof) if run.proof.exists() else None
-    write_atomically(run.report, render(run.read_analysis(), proof, with_text).encode())
+    """Writes the run's report from its stored records, with `report.md` if it has been pruned."""
+    contents = read(run, with_text)
+    write_atomically(run.report, html(contents).encode())
+    if contents.proof:
+        write_atomically(run.report.with_suffix(".md"), markdown(contents).encode())
+
+
+def read(run: Run, with_text: bool = True) -> Contents:
+    analysis = run.read_analysis()
+    if not run.proof.exists():
+        return Contents(analysis, None, None, with_text)
+    proof = PruneResult.read(run.proof)
+    return Contents(analysis, proof, _plan_of(run, proof, analysis), with_text)
+
+
+def _plan_of(run: Run, proof: PruneResult, analysis: Analysis) -> Plan | None:
+    """The run's plan, unless its file is gone or has been edited. The report then says so."""
+    try:
+        plan = Plan.read(run.plan)
+    except CompressError:
+        return None
+    return plan if removals.is_plan_of(proof, plan, analysis.subject.shape) else None
+
+
+def render(analysis: Analysis, proof: PruneResult | None, with_text: bool = True) -> str:
+    """The HTML for records that are not in a run's folder, and so have no plan."""
+    return html(Contents(analysis, proof, None, with_text))
+
+
+def html(contents: Contents) -> str:
+    scripts = [files("compress.report").joinpath(name).read_text("utf-8") for name in _SCRIPTS]
+    charts = {name: asdict(chart) for name, chart in contents.charts.items()}
+    return _fill(
+        "report.html",
+        contents,
+        drawing={"charts": charts, "themes": colours.THEMES},
+        scripts=scripts,
+        # The page's Content Security Policy lets these scripts run, and no other.
+        digests=[b64encode(sha256(script.encode()).digest()).decode() for script in scripts],
+    )
+
+
+def markdown(contents: Contents) -> str:
+    """A summary for a pull request. It quotes no question, query or cell."""
+    return _fill("report.md", contents)
+
+
+def _markdown_text(text: str) -> str:
+    """Escapes text, so that it stays text within one line of Markdown."""
+    return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", " ".join(text.split()))
+
+
+def _fill(template: str, contents: Contents, **variables: object) -> str:
+    environment = Environment(
+        loader=PackageLoader("compress.report"),
+        autoescape=select_autoescape(),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
+    environment.filters |= {"slug": slug, "md": _markdown_text}
+    environment.globals |= {
+        "answers": answers,
+        "colours": colours,
+        "commands": commands,
+        "error_classes": ERROR_CLASSES,
+        "evidence": evidence,
+        "frontier": frontier,
+        "heat_maps": heat_maps,
+        "studies": studies,
+        "timing": timing,
+        "verdict": verdict,
+    }
+    return environment.get_template(template).render(
+        contents=contents, analysis=contents.analysis, proof=contents.proof, **variables
+    )

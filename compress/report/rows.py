@@ -3,10 +3,9 @@
 import csv
 import math
 import re
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import Any, TextIO
 
-if TYPE_CHECKING:
-    from compress.db.results import Rows
+from compress.db.results import Rows
 
 # Control characters but tab and newline, line separators, and overrides of the text's direction.
 _CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
@@ -18,13 +17,13 @@ def visible(text: str) -> str:
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
-def write_csv(result: "Rows", file: TextIO) -> None:
+def write_csv(result: Rows, file: TextIO) -> None:
     writer = csv.writer(file, lineterminator="\n")
     for row in (result.columns, *result.rows):
         writer.writerow([_csv_cell(cell) for cell in row])
 
 
-def as_json(result: "Rows") -> dict[str, Any]:
+def as_json(result: Rows) -> dict[str, Any]:
     rows = [[_json_cell(cell) for cell in row] for row in result.rows]
     return {"columns": result.columns, "rows": rows, "truncated": result.truncated}
 
