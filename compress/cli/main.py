@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from compress.cli import analyze, ask, bench, evaluate, finetune, index, prune, report
+from compress.cli import analyze, ask, bench, evaluate, finetune, index, prune, report, serve
 from compress.errors import CompressError, CompressWarning
 
 # Each command imports what it needs when it runs: `ask` must start quickly, and without torch.
@@ -24,6 +24,7 @@ for command in (
     prune.prune,
     evaluate.evaluate,
     ask.ask,
+    serve.serve,
     bench.bench,
     finetune.finetune,
     index.index,
@@ -56,20 +57,30 @@ def _common_options(
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_THRESHOLD = -3
 
-_TORCH_EXTRA = (
-    "accelerate",
-    "filelock",
-    "jinja2",
-    "onnx",
-    "peft",
-    "safetensors",
-    "scipy",
-    "sklearn",
-    "torch",
-    "torch_pruning",
-    "transformers",
-)
-"""The modules that only the `torch` extra installs."""
+_EXTRAS = {
+    "torch": (
+        "accelerate",
+        "filelock",
+        "jinja2",
+        "onnx",
+        "peft",
+        "safetensors",
+        "scipy",
+        "sklearn",
+        "torch",
+        "torch_pruning",
+        "transformers",
+    ),
+    "serve": (
+        "fastapi",
+        "fastapi_offline",
+        "httptools",
+        "prometheus_client",
+        "starlette",
+        "uvicorn",
+    ),
+}
+"""The modules that only an extra installs."""
 
 
 def _keep_freed_memory() -> None:
@@ -100,9 +111,10 @@ def main() -> None:
         location = f" ({error.filename})" if error.filename else ""
         sys.exit(f"Error: {error.strerror or error}{location}.")
     except ModuleNotFoundError as error:
-        if error.name not in _TORCH_EXTRA:
-            raise
-        sys.exit(
-            f"Error: This command needs {error.name}, from the torch extra. In compress's source "
-            "folder, run `pip install '.[torch]'`."
-        )
+        for extra, modules in _EXTRAS.items():
+            if error.name in modules:
+                sys.exit(
+                    f"Error: This command needs {error.name}, from the {extra} extra. In "
+                    f"compress's source folder, run `pip install '.[{extra}]'`."
+                )
+        raise

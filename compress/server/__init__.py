@@ -1,0 +1,1 @@
+"""The HTTP app over a `Translator`. It needs no torch."""
