@@ -25,7 +25,7 @@ INVALID = 4
 Bundle = Annotated[Path, Argument(help="A bundle that `prune` wrote.")]
 Dialect = Annotated[
     str | None,
-    Option(help="The dialect of a .sql file, and of its answers.", show_default="sqlite"),
+    Option(help="Of a .sql file and its answers: sqlite, postgresql, mysql or duckdb."),
 ]
 
 

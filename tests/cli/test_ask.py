@@ -40,3 +40,10 @@ def test_invalid_sql_sets_the_status_and_an_empty_line_ends_each_result(ask):
 
 def test_no_question_is_an_error(ask):
     assert "Give a question" in ask(b"\n")[0]
+
+
+def test_a_script_is_answered_in_its_dialect(ask, tmp_path):
+    (script := tmp_path / "shop.sql").write_text('CREATE TABLE "Book" (id serial, title text);')
+    status, printed = ask(BOOKS, "--dialect", "postgresql", database=script)
+    assert (status, printed.lower()) == (0, 'select count(*) from "book"\n')
+    assert '"Book"' in printed
