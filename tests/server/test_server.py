@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -190,6 +191,14 @@ def test_the_docs_describe_the_question_and_the_token(forked):
     )
 
 
+def test_the_docs_load_nothing_from_elsewhere(forked):
+    links = re.findall('(?:src|href)="(.*?)"', forked.client.get("/docs").text)
+    assert links
+    for link in links:
+        assert link.startswith("/docs/static/")
+        assert forked.client.head(link, headers={"Authorization": ""}).status_code == 200
+
+
 def test_metrics_count_answers_and_hold_no_question(either):
     def counts():
         return (
@@ -214,7 +223,7 @@ def test_workers_share_the_weights(forked, bundle):
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
-def test_the_page_and_the_docs_work_in_a_browser(server, forked):
+def test_the_page_works_in_a_browser(server, forked):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 360, "height": 700})
@@ -246,9 +255,6 @@ def test_the_page_and_the_docs_work_in_a_browser(server, forked):
         enter("Token", TOKEN)
         enter("Question", BOOKS)
         expect(page.locator("#sql")).to_have_text(COUNT_BOOKS)
-
-        page.goto(f"{forked.url}/docs")
-        expect(page.get_by_text("Ask As Picard")).to_be_visible()
     assert errors == []
     assert all(url.startswith((server.url, forked.url, "data:")) for url in requested)
 
