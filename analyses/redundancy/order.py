@@ -14,11 +14,11 @@ from compress.model.masks import mask
 from compress.records.analysis import CutFinding, Estimate, Step
 from compress.records.cuts import Cut, Device, merged
 
-MAX_SAVING: dict[Device, float] = {"cpu": 0.66, "cuda": 0.6}
+MAX_SAVING: dict[Device, float] = {"cpu": 0.66, "cuda": 0.55}
 """The order goes far past any budget, for the plans that healing repairs."""
-_UNIT_STEP = 0.04
+_UNIT_STEP = 0.05
 """What one shortlist of heads or channels saves."""
-_HOPELESS_NATS = 3.0
+_HOPELESS_NATS = 4.0
 """Past this cost only healing helps, so the steps are larger and no candidate is made to wait."""
 _PATIENCE = 1.5
 _MIN_SAVING = 0.002

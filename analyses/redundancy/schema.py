@@ -11,7 +11,7 @@ from compress.records.cuts import Cut
 from compress.training.calibration_data import FOCI
 
 _SEPARATORS = 3
-_MAX_NATS = 2.0
+_MAX_NATS = 1.0
 """Each series of cuts stops deepening once it costs this much."""
 
 
@@ -62,7 +62,7 @@ def token_findings(bench: Workbench) -> Iterator[CutFinding]:
     for token in islice(separators, _SEPARATORS):
         name = vocabulary.text_of(token).strip()
         name = f"`{name}`" if name else "lone spaces"
-        for first in sorted({layers * quarter // 4 for quarter in range(4)}, reverse=True):
+        for first in sorted({layers * quarter // 4 for quarter in (1, 2, 3)}, reverse=True):
             finding = bench.finding(
                 f"drop-{token}-from-{first}",
                 f"the schema's {name} from layer {first} on",

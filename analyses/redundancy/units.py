@@ -16,7 +16,7 @@ from compress.model.masks import mask
 from compress.records.cuts import Cut, merged
 from compress.records.paths import MODULE_NAMES
 
-_QUESTIONS = 96
+_QUESTIONS = 80
 _MEMORY = 0.7
 """What is kept of earlier rankings at each new one. They are stale, but they lessen its noise."""
 _MAX_HEADS_A_SUBLAYER = 3

@@ -28,7 +28,10 @@ class Workbench:
 
     @cached_property
     def workload(self) -> Workload:
-        return Workload.of(self.calibrated.prompts(self.questions, self.calibrated.data.focus))
+        """Of inputs with schema filtering and without, since a plan may take the cuts either way."""
+        calibrated = self.calibrated
+        focused = calibrated.prompts(calibrated.pool, calibrated.data.focus)
+        return Workload.of(focused + calibrated.prompts(calibrated.pool, None))
 
     def cost(self, cuts: Sequence[Cut]) -> Estimate:
         """The divergence under the cuts, with the heads and channels that stay refitted."""

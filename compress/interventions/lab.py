@@ -34,9 +34,9 @@ SAMPLE = 200
 """The questions in the main sample, unless a limit gives another number."""
 SHORTEST_SHARE = 0.3
 """Most sweeps sample from this share of the questions, the shortest."""
-_BRIEF_WORK = 1.8e12
-"""Parameters times heads times questions. t5-small has room for the whole sample."""
-_MIN_BRIEF_SAMPLE = 20
+_BRIEF_WORK = 0.9e12
+"""Parameters times heads times questions. That is 103 questions for t5-small."""
+_MIN_BRIEF_SAMPLE = 12
 _MIN_ACCURACY = 5.0
 _SECOND_SAMPLE = 40
 _ANSWERS_AT_A_TIME = 260

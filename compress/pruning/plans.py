@@ -14,7 +14,7 @@ from compress.records.cuts import Device, Focus, Plan
 
 HEALED_SAVINGS: dict[Device, dict[float, float]] = {
     "cpu": {0.46: 0.3, 0.56: 0.35, 0.65: 0.35},
-    "cuda": {0.3: 0.3, 0.45: 0.35, 0.58: 0.35},
+    "cuda": {0.3: 0.3, 0.43: 0.35, 0.55: 0.35},
 }
 """Each healed rung's saving, with its share of the training time."""
 

@@ -44,7 +44,7 @@ _CONDITIONS_AND_ORDER = (
 def classify(example: Example, sql: str, right: bool) -> list[ErrorClass]:
     """Assigns error classes to a prediction. `right` says whether it gives the gold rows."""
     try:
-        Database(example.database).run(f"EXPLAIN {sql}", max_rows=0)
+        Database(example.database).check(sql)
     except QueryError as error:
         return sorted(_classify_invalid(example, sql, str(error)))
     unexplained: list[ErrorClass] = ["C3" if right else "C2"]

@@ -20,11 +20,11 @@ from compress.training.calibration_data import CalibrationData
 from compress.training.sensitivities import can_refit, unpruned_sensitivity
 
 _QUESTIONS = 100
-_POOL = 160
+_POOL = 140
 """The questions are picked from this many. A changed answer costs most where it was right."""
-_SENSITIVITY_QUESTIONS = 512
-_DRIFT_QUESTIONS = 512
-_DRIFT_BATCH_TOKENS = 2400
+_SENSITIVITY_QUESTIONS = 448
+_DRIFT_QUESTIONS = 384
+_DRIFT_BATCH_TOKENS = 1200
 
 
 class CalibratedModel:

@@ -108,14 +108,10 @@ def _regress(
     for teacher, student, values in zip(teachers, students, activations, strict=True):
         rows = counted(student.tokens)
         wanted = teacher.states[rows]
-        weights = token_weights(wanted)
+        # The stream is only ever read through a norm, so an error counts by its token's size.
+        weights = 1 / wanted.norm(dim=1, keepdim=True)
         inputs = with_ones(values[rows]) * weights
         with device.mixed_precision():
             gram = gram + (inputs.T @ inputs).float()
             targets = targets + (inputs.T @ ((wanted - student.states[rows]) * weights)).float()
     return solve(gram, targets, _RIDGE)
-
-
-def token_weights(states: Tensor) -> Tensor:
-    # The stream is only ever read through a norm, so an error counts relative to its token's size.
-    return 1 / states.norm(dim=1, keepdim=True)

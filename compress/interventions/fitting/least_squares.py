@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-RIDGE = 0.02
+_RIDGE = 0.02
 """Pulls each row towards its old value, above all for a unit that calibration seldom saw fire."""
 
 
@@ -12,14 +12,14 @@ def with_ones(activations: Tensor) -> Tensor:
     return F.pad(activations, (0, 1), value=1)
 
 
-def regularised(gram: Tensor, ridge: float | None = None) -> Tensor:
+def regularised(gram: Tensor, ridge: float = _RIDGE) -> Tensor:
     """Adds the ridge to the second moments of activations and the constant."""
     diagonal = gram.diagonal()
-    penalty = (ridge or RIDGE) * (diagonal + diagonal.median())
+    penalty = ridge * (diagonal + diagonal.median())
     penalty[-1] = 1e-3 * diagonal[-1]  # The constant is seen at every token.
     return gram.diagonal_scatter(diagonal + penalty + 1e-20)
 
 
-def solve(gram: Tensor, targets: Tensor, ridge: float | None = None) -> Tensor:
+def solve(gram: Tensor, targets: Tensor, ridge: float = _RIDGE) -> Tensor:
     """The weights [activations + 1, D], from the moments of activations and targets."""
     return torch.linalg.solve(regularised(gram, ridge), targets)

@@ -13,8 +13,6 @@ from compress.model import device, forward
 from compress.model.batches import Batch, Tokens
 from compress.model.t5 import T5, Sublayer
 
-RESIDUAL_CHANNELS = False
-BY_TOKEN = ()
 _SECTIONS = 2
 """The text and the schema. All the decoder's tokens are in the first."""
 _TOP_K = 8
@@ -55,7 +53,7 @@ def measure(
     residuals = {
         sub: _residual_map(sub, stand_ins[sub.name])
         for sub in model.sublayers
-        if stand_ins and (sub.attends or RESIDUAL_CHANNELS)
+        if stand_ins and sub.attends
     }
     fisher = {
         sub.name: torch.zeros(_SECTIONS, model.shape.units(sub.module)) for sub in model.sublayers
@@ -95,10 +93,6 @@ def _fisher(sub: Sublayer, activations: _Activations, tokens: Tokens) -> Tensor:
     """[section, unit]: the squared gradient of a mask on the unit, summed over the questions."""
     products = activations.values * activations.gradient
     by_token = products.unflatten(1, sub.output.shape[:2]).sum(2)
-    if sub.attends in BY_TOKEN:
-        return by_token.new_zeros(_SECTIONS, len(sub.units)).index_add_(
-            0, tokens.sections, by_token.square()
-        )
     questions = len(tokens.valid)
     token_questions = tokens.valid.nonzero()[:, 0]
     by_question = by_token.new_zeros(_SECTIONS * questions, len(sub.units))
