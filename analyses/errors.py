@@ -18,21 +18,21 @@ from compress.scoring.errors import classify
 from compress.scoring.intervals import estimate
 
 _EXHIBITS_PER_CUT = 3
-_FAMILIES = {
-    "S": "semantics",
-    "N": "nodes",
-    "J": "joins",
-    "A": "low syntax",
-    "B": "clauses",
-    "C": "other",
-}
-"""By the letter that an error class begins with."""
 _NODE_ERRORS: frozenset[ErrorClass] = frozenset(["N0", "N1", "N2", "C1"])
 _SEMANTIC_ERRORS: frozenset[ErrorClass] = frozenset(["S0", "S1", "S2"])
 _LOW_LEVEL_ERRORS: frozenset[ErrorClass] = frozenset(["A0", "A1", "A2"])
 _HIGH_LEVEL_ERRORS: frozenset[ErrorClass] = frozenset(
     [*_NODE_ERRORS, *_SEMANTIC_ERRORS, "C0", "C2"]
 )
+_FAMILIES: dict[str, frozenset[ErrorClass]] = {
+    "semantics": _SEMANTIC_ERRORS,
+    "nodes": _NODE_ERRORS,
+    "joins": frozenset(["J0", "J1"]),
+    "low syntax": _LOW_LEVEL_ERRORS,
+    "clauses": frozenset(["B0", "B2", "B3"]),
+    "other": frozenset(["C0", "C2", "C3"]),
+}
+"""The takeaways count by the same sets."""
 
 
 class _CorruptedAnswer(NamedTuple):
@@ -135,11 +135,10 @@ def _error_grids(by_cut: dict[str, _Answers]) -> list[Grid]:
 
 
 def _family_shares(errors: Counter[ErrorClass]) -> dict[str, float]:
-    shares = {}
-    for letter, family in _FAMILIES.items():
-        in_family = sum(count for error, count in errors.items() if error.startswith(letter))
-        shares[family] = in_family / max(errors.total(), 1)
-    return shares
+    total = max(errors.total(), 1)
+    return {
+        name: sum(errors[error] for error in family) / total for name, family in _FAMILIES.items()
+    }
 
 
 def _exhibits(lab: Lab, name: str, answers: _Answers) -> list[Exhibit]:

@@ -4,12 +4,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from compress.decoding.answer import Answer
-from compress.errors import CompressError, CompressWarning
+from compress.errors import CompressError, CompressWarning, DatabaseUnavailable
 
 if TYPE_CHECKING:
     from compress.runtime.translator import Translator
 
-__all__ = ["Answer", "CompressError", "CompressWarning", "Translator"]
+__all__ = ["Answer", "CompressError", "CompressWarning", "DatabaseUnavailable", "Translator"]
 
 _DEMO = Path(__file__).parent / "demo"
 DEMO_MODEL, DEMO_DATA = str(_DEMO / "t5-small-spider"), _DEMO / "large-data"

@@ -99,7 +99,7 @@ class BenchmarkRun:
 
     def best_threads(self, backend: Backend, max_threads: int) -> int:
         """The faster of one thread and `max_threads`. Small matrix products can favour one."""
-        if self.device != "cpu":
+        if self.device != "cpu" or max_threads == 1:
             return max_threads
         trial_questions = self.questions[:_TRIAL_QUESTIONS]
 

@@ -20,9 +20,7 @@ def bench(
     peers: Annotated[
         Path, Option(help="A Python with optimum-onnx or ctranslate2.", show_default="this one")
     ] = Path(sys.executable),
-    also: Annotated[
-        list[Path] | None, Option(help="Another bundle of the same model, to time beside it.")
-    ] = None,
+    also: Annotated[list[Path] | None, Option(help="Another bundle, to time beside it.")] = None,
     limit: Annotated[int, Option(min=1, help="A seeded sample of this many questions.")] = 100,
     levers: Annotated[
         bool, Option("--levers", help="Also time the shortlist and the drafts, off and on.")

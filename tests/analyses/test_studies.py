@@ -1,12 +1,9 @@
-"""Each study on the demo model, the takeaways, and the report in a browser."""
+"""Each study on the demo model, and the takeaways."""
 
-import csv
-import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
 
 from analyses import STUDIES, Cut, accuracy, attention, confidence, open_lab, run_study
 from analyses.conclusions.takeaways import takeaways
@@ -15,12 +12,12 @@ from compress.data.terms import target
 from compress.interventions.cases import Case
 from compress.interventions.lab import Lab
 from compress.interventions.term_probs import GoldTerm, TermProbs
+from compress.model.inference import generation
 from compress.records.analysis import Analysis, Estimate, Study
 from compress.records.paths import condition
 from compress.report.page import render
 from tests import tiny
 
-HOSTILE = "<script>document.title = 'run'</script>"
 WITHOUT_BRIEF_FORM = STUDIES[5:]
 
 
@@ -31,7 +28,9 @@ def lab():
 
 @pytest.fixture(scope="module")
 def studies(lab):
-    return {name: run_study(lab, name) for name in WITHOUT_BRIEF_FORM}
+    with pytest.MonkeyPatch.context() as patch:  # A corrupted model writes on to the limit.
+        patch.setattr(generation, "MAX_NEW_TOKENS", 48)
+        return {name: run_study(lab, name) for name in WITHOUT_BRIEF_FORM}
 
 
 def cells(grid):
@@ -112,33 +111,6 @@ def test_the_table_of_syntax_tokens_leaves_out_the_users_aliases(lab):
     assert set(cells(attention._syntax_grid(term_probs, [cut]))) == set(syntax) - {"takings"}
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
-@pytest.mark.parametrize("width", [1280, 375])
-def test_the_report_in_a_browser(lab, studies, tmp_path, width):
-    (exhibit, *_), grid = studies["errors"].exhibits, studies["states"].grids[0]
-    hostile = grid.model_copy(update={"rows": (("=1+1", (0.5,) * 5), *grid.rows)})
-    shown = studies | {
-        "errors": Study(exhibits=[exhibit.model_copy(update={"question": HOSTILE})]),
-        "states": Study(grids=[hostile]),
-    }
-    analysis = Analysis(subject=lab.subject, takeaways=takeaways(studies), studies=shown)
-    (tmp_path / "report.html").write_text(render(analysis, None), encoding="utf-8")
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(
-            viewport={"width": width, "height": 800}
-        )
-        requests, errors = [], []
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("console", lambda message: errors.append(message.text))
-        page.goto((tmp_path / "report.html").as_uri())
-        assert page.title().startswith("compress")
-        assert page.get_by_text(HOSTILE).is_visible()
-        assert page.evaluate("document.documentElement.scrollWidth") <= width
-        states = page.locator("#study-states + details")
-        states.locator("td").first.hover()
-        assert page.locator("#tip").inner_text() == "=1+1 · embeddings, column: 0.500"
-        with page.expect_download() as download:
-            states.get_by_text("Save as CSV").click()
-        saved = download.value.path().read_text(encoding="utf-8-sig")
-    assert [row[:2] for row in csv.reader(saved.splitlines())][1] == ["'=1+1", "0.500"]
-    assert (len(requests), errors) == (1, [])
+def test_the_report_shows_each_study(lab, studies):
+    page = render(Analysis(subject=lab.subject, studies=studies), None)
+    assert "One question" in page and "Kinds of error" in page

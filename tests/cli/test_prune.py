@@ -4,6 +4,7 @@ import errno
 import io
 import json
 import os
+import re
 import shutil
 from contextlib import redirect_stdout
 from typing import NamedTuple
@@ -20,6 +21,8 @@ from compress.records.cuts import CONSTRAINED, Plan, merged
 from compress.records.manifest import Manifest
 from compress.records.prune_result import PruneResult
 from compress.records.run import Run
+from compress.report import page
+from compress.runtime import cuda_backend
 from tests import tiny
 from tests.cli.short_runs import few_questions, leave_out_timings, short_orders
 
@@ -178,6 +181,17 @@ def test_a_result_is_only_replaced_by_another_that_was_checked(
     assert (pruned.bundle / "notes.txt").read_text() == "mine"
 
 
+def test_the_report_ties_each_cut_to_a_finding_and_its_commands_run(
+    pruned, compress, monkeypatch, untimed
+):
+    contents = page.read(pruned)
+    assert contents.plan and all(cut.removal.finding for cut in contents.cuts)
+    assert (pruned.folder / "report.md").exists()
+    monkeypatch.chdir(pruned.folder)
+    printed = re.findall(r'data-command="compress (prune [^"]+)"', pruned.report.read_text())
+    assert compress(*printed[0].split())[0] in (0, MISSED)
+
+
 def test_prune_says_so_when_no_cut_fits_the_budget(pruned, compress, untimed):
     _, printed = compress("prune", pruned.folder, "--budget", 0)
     result = PruneResult.read(pruned.proof)
@@ -190,6 +204,8 @@ def test_a_gpu_plan_removes_whole_sublayers_and_no_cpu_time_is_called_a_gpus(
     pruned, compress, monkeypatch, untimed
 ):
     monkeypatch.setattr(sensitivity, "measure", full_disk)  # Nothing is ranked again.
+    monkeypatch.setattr(cuda_backend, "_BATCH_SIZES", (1, 4))
+    monkeypatch.setattr(cuda_backend.CudaBackend, "batch", 4)
     assert compress("prune", pruned.folder, "--target", "cuda", "--budget", 100)[0] == 0
     plan, result = Plan.read(pruned.plan), PruneResult.read(pruned.proof)
     assert (plan.target, plan.precision) == ("cuda", "fp16")
