@@ -28,7 +28,7 @@ class Workbench:
 
     @cached_property
     def workload(self) -> Workload:
-        """Of inputs with schema filtering and without, since a plan may take the cuts either way."""
+        """Of inputs with schema filtering and without, since a plan may go either way."""
         calibrated = self.calibrated
         focused = calibrated.prompts(calibrated.pool, calibrated.data.focus)
         return Workload.of(focused + calibrated.prompts(calibrated.pool, None))

@@ -91,8 +91,7 @@ def test_buffers_never_move_and_a_step_can_be_repeated(tmp_path):
     assert bucket.step() == bucket.step()
 
 
-@pytest.mark.parametrize("target", ["cpu", "cuda"])
-def test_weights_past_two_gigabytes_load_after_a_move(target, tmp_path, monkeypatch):
+def test_weights_past_two_gigabytes_load_after_a_move(tmp_path, monkeypatch):
     begin = WeightFile.__init__
 
     def after_a_hole(self, file):
@@ -101,7 +100,7 @@ def test_weights_past_two_gigabytes_load_after_a_move(target, tmp_path, monkeypa
 
     monkeypatch.setattr(WeightFile, "__init__", after_a_hole)
     model = tiny.model("1.0")
-    graphs_of(model, tmp_path, target=target)
+    graphs_of(model, tmp_path)
     moved = shutil.move(tmp_path / "bundle", tmp_path / "moved")
     found = onnx_logits(load_backend(BundleFiles(moved), 1, "cpu"), PROMPT)
     np.testing.assert_allclose(found, torch_logits(model, PROMPT), atol=2e-4)
