@@ -55,7 +55,8 @@ def _common_options(
 
 # The numbers of mallopt's parameters, from glibc's malloc.h.
 _M_TRIM_THRESHOLD = -1
-_M_MMAP_THRESHOLD = -3
+_M_MMAP_MAX = -4
+_M_ARENA_MAX = -8
 
 _EXTRAS = {
     "torch": (
@@ -91,7 +92,8 @@ def _keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_TRIM_THRESHOLD, 512 << 20)
-        mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # The most that mallopt accepts.
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_ARENA_MAX, 1)  # Or each thread would keep as much again.
 
 
 def main() -> None:

@@ -22,7 +22,7 @@ from compress.training.sensitivities import can_refit, unpruned_sensitivity
 _QUESTIONS = 100
 _POOL = 140
 """The questions are picked from this many. A changed answer costs most where it was right."""
-_SENSITIVITY_QUESTIONS = 448
+_SENSITIVITY_QUESTIONS = 400
 _DRIFT_QUESTIONS = 384
 _DRIFT_BATCH_TOKENS = 1200
 

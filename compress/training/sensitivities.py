@@ -25,14 +25,14 @@ def unpruned_sensitivity(
 ) -> Sensitivity:
     """Measures it on that many augmented questions, unless the journal has it."""
     path = journal.path(("sensitivity", questions), ".safetensors")
-    if not path.exists():
-        batches = track(data.batches(questions, 0, data.focus), "Weighing heads and channels")
-        partial = path.with_suffix(".partial")
-        tensors = _flattened(sensitivity.measure(model, batches, moments=can_refit(model)))
-        safetensors.torch.save_file(tensors, partial)
-        del tensors
-        partial.replace(path)
-    return _unflattened(safetensors.torch.load_file(path, device.current()))
+    if path.exists():
+        return _unflattened(safetensors.torch.load_file(path, device.current()))
+    batches = track(data.batches(questions, 0, data.focus), "Weighing heads and channels")
+    measured = sensitivity.measure(model, batches, moments=can_refit(model))
+    partial = path.with_suffix(".partial")
+    safetensors.torch.save_file(_flattened(measured), partial)
+    partial.replace(path)
+    return measured
 
 
 def _flattened(measured: Sensitivity) -> dict[str, Tensor]:

@@ -109,7 +109,7 @@ def _add_moments(totals: Tensor, activations: _Activations, tokens: Tokens) -> N
 
 def _add_gram(total: Tensor, rows: Tensor) -> None:
     if rows.is_cpu and rows.count_nonzero() < forward.SPARSE * rows.numel():
-        total += torch.sparse.mm(rows.T.to_sparse(), rows)
+        total.addmm_(rows.T.to_sparse(), rows)
     else:
         total.addmm_(rows.T, rows)
 
