@@ -32,16 +32,16 @@ lint: $(VENV)/.installed ## ruff, mypy and the import layers
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-bench: install peers ## time RUN's bundle beside the peers, on SPIDER_DIR
+bench: install peers ## time RUN's bundle beside the peers, on SPIDER_DIR; a new RUN takes MODEL
 	@test -n "$(SPIDER_DIR)" || { echo "Set SPIDER_DIR to the Spider folder." >&2; exit 1; }
 	@test -d $(RUN)/bundle || { $(BIN)/compress analyze --data $(SPIDER_DIR) --out $(RUN) \
-		&& $(BIN)/compress prune $(RUN) --baselines && $(BIN)/compress prune $(RUN) --heal 45; }
+		$(if $(MODEL),--model $(MODEL)) && $(BIN)/compress prune $(RUN) --baselines; }
 	$(BIN)/compress bench $(RUN)/bundle --data $(SPIDER_DIR) --peers $(PEERS)/bin/python \
 		--levers $$([ -d $(ALSO) ] && echo --also $(ALSO)) --out $(RUN)/bench.json
 
 test-gpu: $(GPU)/.installed ## the GPU's tests, then its benchmark on the built-in data
 	REQUIRE_GPU=1 $(GPU)/bin/pytest tests/gpu
-	$(GPU)/bin/compress analyze --out runs/gpu --studies fusion --limit 12 --device cuda
+	$(GPU)/bin/compress analyze --out runs/gpu --studies redundancy --device cuda
 	$(GPU)/bin/compress prune runs/gpu --device cuda || [ $$? -eq 3 ]
 	$(GPU)/bin/compress bench runs/gpu/bundle --device cuda --limit 64 --out runs/gpu/bench.json
 	for shape in t5-base t5-large; do $(GPU)/bin/compress bench runs/gpu/bundle --device cuda \

@@ -13,6 +13,7 @@ from compress.records.scores import Accuracy, ComponentScores
 from compress.records.timing import Benchmark
 from compress.records.tuning import FinetuneResult
 from compress.report import verdict
+from compress.report.sections.studies import MIN_QUESTIONS, conclusions
 
 _console = Console(highlight=False, markup=False, emoji=False)
 _SHOWN_NATS = 3.0
@@ -29,9 +30,11 @@ def show_components(scores: ComponentScores) -> None:
 
 
 def show_analysis(analysis: Analysis, run: Run) -> None:
-    for finding in analysis.findings:
-        _console.print(f"\n{finding.question}", style="bold")
-        _console.print(finding.answer)
+    for conclusion in conclusions(analysis):
+        _console.print(f"\n{conclusion.finding.question}", style="bold")
+        _console.print(conclusion.finding.answer)
+        if conclusion.questions < MIN_QUESTIONS:
+            _console.print(f"That is from {conclusion.questions} questions: too few to rely on.")
     rows = []
     for takeaway in analysis.takeaways:
         was_measured = any(check.own for check in takeaway.checks)
@@ -55,9 +58,9 @@ def _show_what_can_go(analysis: Analysis) -> None:
         elif step and step.together.value <= _SHOWN_NATS:
             for_gpu.append(step)
     if rows:
-        _console.print("\nWhat can go, the cheapest first?", style="bold")
+        _console.print("\nWhat can go, the cheapest first", style="bold")
         _print_table([["", "nats, with all above", "time saved, about"], *rows])
-        _console.print("A nat of divergence costs about a point of accuracy; `prune` measures it.")
+        _console.print("Costs are in nats of divergence. `prune` measures what a nat costs in accuracy.")
     if for_gpu:
         last = for_gpu[-1]
         _console.print(

@@ -12,6 +12,7 @@ from compress.records.cuts import Device, Plan
 from compress.records.timing import Benchmark
 from compress.runtime.translator import default_threads
 
+_UNPRUNED_QUESTIONS = 200
 # transformers is slow, so it is timed on an eighth of the questions, within these bounds.
 _MIN_TRANSFORMERS_QUESTIONS = 12
 _MAX_TRANSFORMERS_QUESTIONS = 60
@@ -33,7 +34,7 @@ def benchmark_held_out(
     """Has each system answer the held-out half. Temporary files go under `work`."""
     examples = [lab.examples[index] for index in lab.held_out]
     run = BenchmarkRun(examples, lab.vocabulary, runs_on, lab.subject.matching)
-    unpruned_questions = max(lab.reduced(len(examples)), _MAX_TRANSFORMERS_QUESTIONS)
+    unpruned_questions = max(lab.reduced(_UNPRUNED_QUESTIONS), _MAX_TRANSFORMERS_QUESTIONS)
     transformers_questions = min(
         max(len(examples) // 8, _MIN_TRANSFORMERS_QUESTIONS),
         lab.reduced(_MAX_TRANSFORMERS_QUESTIONS),
