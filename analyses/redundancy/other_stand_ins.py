@@ -88,7 +88,7 @@ def _decode(sub: Sublayer, linear_map: Tensor, model: T5, batch: Batch, encoded:
     cross = forward.cross_keys(model, source, encoded)
     keys = forward.decoder_keys(forward.causal_keys(model, target), cross)
     sublayers = model.decoder.sublayers
-    index = sublayers.index(sub)
+    index = [each.name for each in sublayers].index(sub.name)
     states = forward.run(model, sublayers[:index], model.embedding[target.ids], target, keys)
     states = states + with_ones(model.normalise(states, sub.norm)) @ linear_map
     return forward.run(model, sublayers[index + 1 :], states, target, keys)

@@ -8,7 +8,7 @@ from compress.records.analysis import CutFinding
 from compress.records.cuts import Cut
 from compress.records.paths import MODULE_NAMES
 
-_SHORTLISTED_SHARE = 0.4
+_SHORTLISTED_SHARE = 0.35
 
 
 def sublayer_findings(bench: Workbench) -> Iterator[CutFinding]:

@@ -60,7 +60,9 @@ def _show_what_can_go(analysis: Analysis) -> None:
     if rows:
         _console.print("\nWhat can go, the cheapest first", style="bold")
         _print_table([["", "nats, with all above", "time saved, about"], *rows])
-        _console.print("Costs are in nats of divergence. `prune` measures what a nat costs in accuracy.")
+        _console.print(
+            "Costs are in nats of divergence. `prune` measures what a nat costs in accuracy."
+        )
     if for_gpu:
         last = for_gpu[-1]
         _console.print(
