@@ -74,7 +74,7 @@ def test_no_node_needs_the_host_and_a_step_is_few_launches(tmp_path):
     graphs_of(tiny.model("1.0"), tmp_path, "fp16", "cuda")
     encoder, decoder = (
         [node.op_type for node in onnx.load(path, load_external_data=False).graph.node]
-        for path in sorted((tmp_path / "bundle").glob("*.onnx"), reverse=True)
+        for path in (tmp_path / "bundle/encoder.onnx", tmp_path / "bundle/decoder.onnx")
     )
     assert {*encoder, *decoder} <= CAPTURABLE
     assert len(decoder) - decoder.count("Identity") <= 16 * tiny.LAYERS + 14

@@ -58,10 +58,11 @@ def test_each_unit_is_scored_by_all_its_weights_and_no_others(kind):
 
 def test_the_original_is_left_as_it_was():
     original = copy.deepcopy(tiny.original("1.0")).requires_grad_(False)
+    hooks = [len(module._forward_hooks) for module in original.modules()]
     importance("1.0", original)
     torch.testing.assert_close(
         original.state_dict(), tiny.original("1.0").state_dict(), rtol=0, atol=0
     )
     assert not any(weight.requires_grad for weight in original.parameters())
     assert all(weight.grad is None for weight in original.parameters())
-    assert not any(module._forward_hooks for module in original.modules())
+    assert [len(module._forward_hooks) for module in original.modules()] == hooks
