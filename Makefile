@@ -3,6 +3,7 @@ PYTHON ?= python3
 PEERS_PYTHON_VERSION ?= >=3.11,<3.14
 VENV ?= .venv
 PEERS ?= .venv-peers
+OPENVINO ?= .venv-openvino
 GPU ?= .venv-gpu
 RUN ?= runs/spider
 ALSO ?= $(RUN)/earlier/1/bundle
@@ -12,7 +13,7 @@ UV := .venv-uv/bin/uv
 # Without bytecode, each new process would compile torch and transformers again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test lint bench test-gpu install peers
+.PHONY: help demo test lint bench test-gpu install peers openvino
 
 help:
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "make %-9s %s\n", $$1, $$2}' Makefile
@@ -32,11 +33,12 @@ lint: $(VENV)/.installed ## ruff, mypy and the import layers
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-bench: install peers ## time RUN's bundle beside the peers, on SPIDER_DIR; a new RUN takes MODEL
+bench: install peers openvino ## time RUN's bundle beside the peers, on SPIDER_DIR; a new RUN takes MODEL
 	@test -n "$(SPIDER_DIR)" || { echo "Set SPIDER_DIR to the Spider folder." >&2; exit 1; }
 	@test -d $(RUN)/bundle || { $(BIN)/compress analyze --data $(SPIDER_DIR) --out $(RUN) \
 		$(if $(MODEL),--model $(MODEL)) && $(BIN)/compress prune $(RUN) --baselines; }
-	$(BIN)/compress bench $(RUN)/bundle --data $(SPIDER_DIR) --peers $(PEERS)/bin/python \
+	$(BIN)/compress bench $(RUN)/bundle --data $(SPIDER_DIR) \
+		--peers $(PEERS)/bin/python --peers $(OPENVINO)/bin/python \
 		--levers $$([ -d $(ALSO) ] && echo --also $(ALSO)) --out $(RUN)/bench.json
 
 test-gpu: $(GPU)/.installed ## the GPU's tests, then its benchmark on the built-in data
@@ -50,6 +52,8 @@ test-gpu: $(GPU)/.installed ## the GPU's tests, then its benchmark on the built-
 install: $(VENV)/.compiled ## install compress into .venv
 
 peers: $(PEERS)/.installed ## install optimum and CTranslate2 into .venv-peers
+
+openvino: $(OPENVINO)/.installed ## install optimum-intel into .venv-openvino
 
 # Any Python 3 will do for uv, which then finds or fetches the one in .python-version.
 $(UV):
@@ -76,4 +80,11 @@ $(GPU)/.installed: pyproject.toml .python-version | $(UV)
 $(PEERS)/.installed: | $(UV)
 	$(UV) venv -q --clear --python '$(PEERS_PYTHON_VERSION)' $(PEERS)
 	$(UV) pip install -q -p $(PEERS) torch 'optimum-onnx[onnxruntime]' ctranslate2
+	@touch $@
+
+# optimum-intel 2.4 fails beside optimum-onnx. Its export needs torch.jit.trace, which torch 2.16
+# lacks, and with transformers 5 the exported T5 fails in generate.
+$(OPENVINO)/.installed: | $(UV)
+	$(UV) venv -q --clear $(OPENVINO)
+	$(UV) pip install -q -p $(OPENVINO) 'optimum-intel[openvino]>=2.4' 'torch==2.13.*' 'transformers<4.58'
 	@touch $@

@@ -1,6 +1,7 @@
 """The systems that a benchmark times: bundles, transformers, and the peers converted from it."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -49,6 +50,7 @@ _PEERS: dict[Device, list[_Peer]] = {
             {"int8": True},
         ),
         _Peer("ctranslate2", [_Variant("int8", "ct2-int8")], {"precision": "int8"}),
+        _Peer("openvino", [_Variant("int8", "openvino-int8")]),
     ],
     "cuda": [
         _Peer("optimum", [_Variant("fp32", "onnx", {"int8": False})], {"int8": False}),
@@ -93,15 +95,17 @@ def transformers(checkpoint: Checkpoint, folder: Path, device: Device) -> Backen
     return Backend(name, "transformers", folder, [*folder.glob("*.safetensors")], _LIMIT)
 
 
-def peers(source: Backend, python: Path, device: Device) -> tuple[list[Backend], dict[str, str]]:
-    """Converts the `transformers` backend's checkpoint for each peer, with `python`.
+def peers(
+    source: Backend, pythons: Sequence[Path], device: Device
+) -> tuple[list[Backend], dict[str, str]]:
+    """Converts the `transformers` backend's checkpoint for each peer, with a Python that can.
 
     Returns the peers' backends and, by library, the reason for each conversion that failed.
     """
     converted, not_run = [], {}
     for peer in _PEERS[device]:
         try:
-            _convert(peer, source.folder, python)
+            python = _convert(peer, source.folder, pythons)
         except CompressError as error:
             not_run[peer.library] = str(error)
             continue
@@ -122,10 +126,17 @@ def peers(source: Backend, python: Path, device: Device) -> tuple[list[Backend],
     return converted, not_run
 
 
-def _convert(peer: _Peer, folder: Path, python: Path) -> None:
-    loader = f"convert_{peer.library}"
-    with started(Backend(peer.library, loader, folder, options=peer.options, python=python)):
-        pass  # Starting it is what converts.
+def _convert(peer: _Peer, folder: Path, pythons: Sequence[Path]) -> Path:
+    """Tries each Python in turn, and returns the one that had the peer."""
+    loader, reasons = f"convert_{peer.library}", []
+    for python in pythons:
+        try:
+            # Starting it is what converts.
+            with started(Backend(peer.library, loader, folder, [], peer.options, python)):
+                return python
+        except CompressError as error:
+            reasons.append(str(error))
+    raise CompressError("; ".join(dict.fromkeys(reasons)))
 
 
 def _update_json(path: Path, **entries: object) -> None:

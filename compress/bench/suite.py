@@ -41,7 +41,8 @@ class BenchmarkConfig:
     data: Path
     split: str
     limit: int
-    peers_python: Path
+    peer_pythons: Sequence[Path]
+    """The peers clash with compress and with one another, so they have environments apart."""
     ablations: bool
     """Also time the bundle and the unpruned model with parts of the runtime turned off."""
     decodings: bool
@@ -74,8 +75,9 @@ def benchmark(
     manifest = Manifest.of(bundle)
     examples = load_split(config.data, config.split)
     unseen = _not_chosen_on(examples, [bundle, *also])
-    if not config.peers_python.is_file():
-        raise CompressError(f"There is no Python at {config.peers_python}.")
+    for python in config.peer_pythons:
+        if not python.is_file():
+            raise CompressError(f"There is no Python at {python}.")
     # A bundle that cannot run on this device is refused here, before minutes of conversion.
     load_backend(BundleFiles(bundle), 1, config.device)
     checkpoint = load(model or _source_of(bundle), manifest.input_format)
@@ -175,7 +177,7 @@ def _peers(
     if not_run := backends.blocked_by_prefix(checkpoint):
         return [], not_run
     transformers = backends.transformers(checkpoint, folder, config.device)
-    converted, not_run = backends.peers(transformers, config.peers_python, config.device)
+    converted, not_run = backends.peers(transformers, config.peer_pythons, config.device)
     if config.device == "cuda":  # Conversion does not show that a peer can use this GPU.
         with ThreadPoolExecutor() as pool:
             failures = zip(converted, pool.map(run.failure, converted), strict=True)

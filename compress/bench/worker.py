@@ -102,6 +102,26 @@ def convert_optimum(folder: Path, int8: bool) -> None:
         )
 
 
+def openvino(folder: Path, threads: int, batched: bool, device: str, limit: int) -> Predictor:
+    import torch
+    from optimum.intel import OVModelForSeq2SeqLM
+
+    torch.set_num_threads(1)
+    settings = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY", "CACHE_DIR": ""}
+    model = OVModelForSeq2SeqLM.from_pretrained(folder / "openvino-int8", ov_config=settings)
+    return _generate_predictor(model, folder, limit)
+
+
+def convert_openvino(folder: Path) -> None:
+    """Exports the checkpoint to `openvino-int8`, with int8 weights."""
+    from optimum.intel import OVModelForSeq2SeqLM
+
+    model = OVModelForSeq2SeqLM.from_pretrained(
+        folder, export=True, load_in_8bit=True, compile=False
+    )
+    model.save_pretrained(folder / "openvino-int8")
+
+
 def ctranslate2(
     folder: Path, threads: int, batched: bool, device: str, limit: int, precision: str
 ) -> Predictor:
@@ -211,6 +231,8 @@ def main(loader: str, folder: str, options: str) -> None:
     A `convert_` function does all its work at once, and is asked nothing.
     """
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # A peer starts onnxruntime itself.
+    # OpenVINO's converter and NNCF send telemetry, unless this module cannot be imported.
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     # Libraries print, so the replies get a descriptor of their own.
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)

@@ -18,8 +18,12 @@ def bench(
         str | None, Option(help="The clean model.", show_default="the one it was made from")
     ] = None,
     peers: Annotated[
-        Path, Option(help="A Python with optimum-onnx or ctranslate2.", show_default="this one")
-    ] = Path(sys.executable),
+        list[Path] | None,
+        Option(
+            help="A Python with optimum-onnx, ctranslate2 or optimum-intel. It may be repeated.",
+            show_default="this one",
+        ),
+    ] = None,
     also: Annotated[list[Path] | None, Option(help="Another bundle, to time beside it.")] = None,
     limit: Annotated[int, Option(min=1, help="A seeded sample of this many questions.")] = 100,
     levers: Annotated[
@@ -48,7 +52,7 @@ def bench(
         data=data,
         split=split,
         limit=limit,
-        peers_python=peers,
+        peer_pythons=peers or [Path(sys.executable)],
         ablations=levers,
         decodings=decodings,
         threads=threads or default_threads(),

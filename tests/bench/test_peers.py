@@ -1,4 +1,4 @@
-"""The peers' workers, through the real optimum and CTranslate2."""
+"""The peers' workers, through the real optimum, CTranslate2 and OpenVINO."""
 
 import os
 from pathlib import Path
@@ -32,8 +32,11 @@ def checkpoint(peers_python, tmp_path_factory):
 @pytest.fixture(scope="module")
 def peers(checkpoint, peers_python, tmp_path_factory):
     source = backends.transformers(checkpoint, tmp_path_factory.mktemp("converted"), "cpu")
-    converted, not_run = backends.peers(source, peers_python, "cpu")
-    assert not not_run
+    pythons = [peers_python]
+    if with_openvino := os.environ.get("OPENVINO_PYTHON"):
+        pythons.append(Path(with_openvino).absolute())
+    converted, not_run = backends.peers(source, pythons, "cpu")
+    assert set(not_run) == (set() if with_openvino else {"openvino"})
     return {peer.name: peer for peer in converted}
 
 
@@ -56,9 +59,11 @@ def test_optimum_in_fp32_answers_as_transformers_does(checkpoint, peers):
     assert answers_of(peers["optimum fp32"]) == (expected, expected)
 
 
-@pytest.mark.parametrize("name", ["optimum int8", "ctranslate2 int8"])
+@pytest.mark.parametrize("name", ["optimum int8", "ctranslate2 int8", "openvino int8"])
 def test_a_quantised_peer_answers_every_question(peers, name):
     """Rounding changes a random model's tokens, so they are not compared."""
+    if name not in peers:
+        pytest.skip("OPENVINO_PYTHON does not name a Python with optimum-intel")
     for answers in answers_of(peers[name]):
         assert len(answers) == len(TEXTS)
         assert all(answers)
