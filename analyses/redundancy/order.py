@@ -80,9 +80,9 @@ def ordered(
             if shortlist is None or not order.adds(shortlist.cuts):
                 continue
             name, corruption = f"{best}-{next(numbers[best])}", _UNIT_CORRUPTION.format(units=best)
+            finding = bench.finding(name, shortlist.summary, shortlist.cuts, corruption)
             step = order.measure(shortlist.cuts)
             rates[best] = order.rate(step.together, step.saving)
-            finding = bench.finding(name, shortlist.summary, shortlist.cuts, corruption)
             yield order.take(finding, step)
         elif order.adds(best.cuts):
             step = order.measure(best.cuts)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from compress.interventions.fitting.least_squares import solve, with_ones
+from compress.interventions.fitting.least_squares import solve, sparse_if_faster, with_ones
 from compress.interventions.fitting.refit import corrected
 from compress.model import device, forward
 from compress.model.batches import Batch, Tokens
@@ -85,8 +85,7 @@ def correct_drift(unpruned: T5, pruned: T5, batches: Sequence[Batch]) -> T5:
             change = _regress(teachers, students, activations, _counted(pruned, sub))
             sublayers[sub.name] = corrected(sub, change)
             for student, values in zip(students, activations, strict=True):
-                with device.mixed_precision():
-                    student.states = student.states + with_ones(values) @ change
+                student.states = student.states + _product(with_ones(values), change)
     return pruned.map(lambda sub: sublayers[sub.name])
 
 
@@ -104,14 +103,22 @@ def _regress(
     counted: Callable[[Tokens], Tensor],
 ) -> Tensor:
     """Regresses what the students' streams lack on their activations."""
-    gram, targets = torch.zeros(()), torch.zeros(())
+    moments = torch.zeros(())
     for teacher, student, values in zip(teachers, students, activations, strict=True):
         rows = counted(student.tokens)
         wanted = teacher.states[rows]
         # The stream is only ever read through a norm, so an error counts by its token's size.
         weights = 1 / wanted.norm(dim=1, keepdim=True)
         inputs = with_ones(values[rows]) * weights
-        with device.mixed_precision():
-            gram = gram + (inputs.T @ inputs).float()
-            targets = targets + (inputs.T @ ((wanted - student.states[rows]) * weights)).float()
+        errors = (wanted - student.states[rows]) * weights
+        moments = _product(inputs.T, torch.cat([inputs, errors], 1)).add_(moments)
+    gram, targets = moments.tensor_split([len(moments)], 1)
     return solve(gram, targets, _RIDGE)
+
+
+def _product(activations: Tensor, other: Tensor) -> Tensor:
+    left = sparse_if_faster(activations)
+    if left.is_sparse:
+        return left.float() @ other
+    with device.mixed_precision():
+        return (left @ other).float()

@@ -4,12 +4,21 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from compress.model.forward import SPARSE
+
 _RIDGE = 0.02
 """Pulls each row towards its old value, above all for a unit that calibration seldom saw fire."""
 
 
 def with_ones(activations: Tensor) -> Tensor:
     return F.pad(activations, (0, 1), value=1)
+
+
+def sparse_if_faster(activations: Tensor) -> Tensor:
+    """For the left side of a product. Most of a ReLU's channels are silent at any one token."""
+    if activations.is_cpu and activations.count_nonzero() < SPARSE * activations.numel():
+        return activations.to_sparse()
+    return activations
 
 
 def regularised(gram: Tensor, ridge: float = _RIDGE) -> Tensor:

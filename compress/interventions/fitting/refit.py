@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
-from cachetools import LRUCache
 from torch import Tensor
 
 from compress.interventions.fitting.least_squares import solve, with_ones
@@ -16,13 +15,13 @@ from compress.records.cuts import Cut
 class Refitter:
     """Prunes a model, and fits each cut sublayer's output to what it was.
 
-    A sublayer that was cut in the same way a moment ago is not fitted again.
+    A sublayer that is cut as it was the last time is not fitted again.
     """
 
     def __init__(self, unpruned: T5, moments: dict[str, Tensor]) -> None:
         """`moments` are the second moments of the activations, as in `Sensitivity.moments`."""
         self._unpruned, self._moments = unpruned, moments
-        self._fitted = {sub.name: LRUCache[bytes, Sublayer](2) for sub in unpruned.sublayers}
+        self._last: dict[str, tuple[bytes, Sublayer]] = {}
 
     def prune(self, cuts: Sequence[Cut]) -> T5:
         fitted = mask(self._unpruned, cuts).map(self._fit)
@@ -31,11 +30,12 @@ class Refitter:
         )
 
     def _fit(self, sub: Sublayer) -> Sublayer:
+        if sub.serves.all():
+            return sub
         tables = torch.stack([sub.blocked, sub.zeroed]).cpu().numpy().tobytes()
-        cache = self._fitted[sub.name]
-        if tables not in cache:
-            cache[tables] = sub if sub.serves.all() else _refit(sub, self._moments[sub.name])
-        return cache[tables]
+        if sub.name not in self._last or self._last[sub.name][0] != tables:
+            self._last[sub.name] = tables, _refit(sub, self._moments[sub.name])
+        return self._last[sub.name][1]
 
 
 def _refit(sub: Sublayer, moments: Tensor) -> Sublayer:

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from compress.interventions.fitting.least_squares import regularised, with_ones
+from compress.interventions.fitting.least_squares import regularised, sparse_if_faster, with_ones
 from compress.model import device, forward
 from compress.model.batches import Batch, Tokens
 from compress.model.t5 import T5, Sublayer
@@ -104,14 +104,8 @@ def _add_moments(totals: Tensor, activations: _Activations, tokens: Tokens) -> N
     # The root of the gradient's norm: fully weighted, a few tokens would decide the fit.
     weighted = with_ones(activations.values) * activations.gradient.norm(dim=1, keepdim=True).sqrt()
     for section in range(len(totals)):
-        _add_gram(totals[section], weighted[tokens.sections == section])
-
-
-def _add_gram(total: Tensor, rows: Tensor) -> None:
-    if rows.is_cpu and rows.count_nonzero() < forward.SPARSE * rows.numel():
-        total.addmm_(rows.T.to_sparse(), rows)
-    else:
-        total.addmm_(rows.T, rows)
+        rows = weighted[tokens.sections == section]
+        totals[section].addmm_(sparse_if_faster(rows.T), rows)
 
 
 def _backpropagate(model: T5, batch: Batch, rng: torch.Generator) -> dict[Sublayer, _Activations]:
