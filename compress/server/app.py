@@ -13,6 +13,7 @@ from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from starlette.convertors import PathConvertor, register_url_convertor
 
 from compress.data.serialise import checked_question
 from compress.errors import CompressError, DatabaseUnavailable
@@ -29,6 +30,15 @@ MAX_BODY_BYTES = 64 * 1024
 _STATIC = Path(__file__).with_name("static")
 _RETRY_SOON = {"Retry-After": "1"}
 _log = logging.getLogger("uvicorn.error")
+
+
+class _AnyText(PathConvertor):
+    """The rest of a path, line breaks included."""
+
+    regex = "(?s:.*)"
+
+
+register_url_convertor("any_text", _AnyText())
 
 
 class _DirectRoute(APIRoute):
@@ -77,7 +87,7 @@ def create_app(scheduler: Scheduler, databases: Mapping[str, str], token: str | 
         dependencies=guarded,
     )
 
-    @app.get("/ask/{db_id}/{question:path}", dependencies=guarded)
+    @app.get("/ask/{db_id}/{question:any_text}", dependencies=guarded)
     async def ask_as_picard(db_id: str, question: str, response: Response) -> list[PicardReply]:
         """Translate and run a question, and reply as PICARD's server does."""
         reply = await reply_to(question, db_id, run=True)
@@ -132,7 +142,10 @@ async def _refusal(request: Request, error: CompressError) -> JSONResponse:
     if isinstance(error, QueueFull):
         return JSONResponse(body, 429, _RETRY_SOON)
     if isinstance(error, DatabaseUnavailable | WorkerLost):
+        # The cause names the server's own files and hosts, which are not the caller's to know.
         _log.warning("%s", error)
+        what = "A worker has ended" if isinstance(error, WorkerLost) else "Cannot read the database"
+        body = {"detail": f"{what}. The server's log has the cause."}
         return JSONResponse(body, 503, _RETRY_SOON)
     return JSONResponse(body, 422)
 

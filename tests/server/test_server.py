@@ -93,6 +93,7 @@ def test_picards_clients_get_its_replies(server):
     rows = server.ask(run=True).json()["rows"]
     assert get("library", BOOKS).json() == [{"query": COUNT_BOOKS, "execution_results": rows}]
     assert "'AC/DC'" in get("library", "How many books have the title AC/DC?").json()[0]["query"]
+    assert get("library", "How many books\nare there?").json()[0]["query"] == COUNT_BOOKS
     assert get("clubs", CLUB_NAMES).headers["X-Rows-Truncated"] == "true"
     assert get("nowhere", BOOKS).status_code == 404
     failed = get("library", UNANSWERABLE)
@@ -150,9 +151,10 @@ def test_no_json_is_a_server_error(server, body):
 
 def test_a_missing_database_is_the_servers_fault_until_it_is_back(either, clubs):
     moved = clubs.rename(clubs.with_name("moved"))
-    status = either.ask(CLUB_NAMES, "clubs").status_code
+    reply = either.ask(CLUB_NAMES, "clubs")
     moved.rename(clubs)
-    assert (status, either.ask(CLUB_NAMES, "clubs").status_code) == (503, 200)
+    assert (reply.status_code, either.ask(CLUB_NAMES, "clubs").status_code) == (503, 200)
+    assert clubs.name not in reply.text
     assert either.ask("\u200b").status_code == 422  # It has no tokens.
 
 
