@@ -45,6 +45,8 @@ class Vocabulary:
         """The id of the end-of-sequence token."""
         self.size: int = tokenizer.get_vocab_size()
         self._quote_marks = cache(self._find_quote_marks)
+        self.text_of = cache(self._find_text)
+        """A token's text, with a space where it begins a word."""
         self._stand_in = lru_cache(4096)(self._find_stand_in)
 
     def encode(self, text: str) -> list[int]:
@@ -85,9 +87,6 @@ class Vocabulary:
         """The token as the tokenizer lists it, with "▁" for a leading space."""
         return self._tokenizer.id_to_token(token) or ""
 
-    def text_of(self, token: int) -> str:
-        return self.piece(token).replace("▁", " ")
-
     def tokens_beginning(self, text: str) -> list[int]:
         """Every token that spells a prefix of the text, shortest first."""
         pieces = text[:_MAX_PIECE_CHARACTERS].replace(" ", "▁")
@@ -101,6 +100,9 @@ class Vocabulary:
     def spellable(self, text: str) -> str:
         """Replaces each character that the tokenizer lacks: `Łódź` becomes `Lódz`."""
         return "".join(map(self._stand_in, text))
+
+    def _find_text(self, token: int) -> str:
+        return self.piece(token).replace("▁", " ")
 
     def _find_quote_marks(self, token: int) -> str:
         return re.sub("[^'\"]", "", self.piece(token))

@@ -15,6 +15,8 @@ MASKED = -1
 """The distance from a node of a tree to a key that it does not attend to."""
 NO_POSITION = -2
 """The distance to a key of a learned prefix that has no position."""
+_LOOP_TOKENS, _LOOP_REPEATS = 48, 3
+"""An answer is lost once this many tokens only repeat one run, at least that many times."""
 
 OutputLayer = Callable[[np.ndarray], np.ndarray]
 """From final hidden states to logits over the whole vocabulary."""
@@ -49,12 +51,13 @@ class GreedyDecoder:
         drafter: Drafter | None = None,
         shortlist: list[int] | None = None,
         hold: StringHold | None = None,
+        stops_loops: bool = False,
     ) -> None:
         """`ends` are the decoder's start token and its end token."""
         self.prompt, self.vocabulary, self.limit = prompt, vocabulary, limit
         self.drafter, self.shortlist, self.hold = drafter, shortlist, hold
         start, self.end = ends
-        self._open_quote = ""
+        self._open_quote, self._stops_loops = "", stops_loops
         self.answer: list[int] = []
         self.finals: list[np.ndarray] = []
         """The final hidden state that each token of the answer was chosen from."""
@@ -62,7 +65,9 @@ class GreedyDecoder:
 
     @property
     def done(self) -> bool:
-        return self.answer[-1:] == [self.end] or len(self.answer) >= self.limit
+        if self.answer[-1:] == [self.end] or len(self.answer) >= self.limit:
+            return True
+        return self._stops_loops and not self._open_quote and is_looping(self.answer)
 
     def advance(self, chosen: list[int], finals: np.ndarray, output: OutputLayer) -> list[int]:
         tree, path = self.tree, [0]
@@ -98,3 +103,10 @@ class GreedyDecoder:
         if self.hold:
             return self.hold.next_token(self.answer, self._open_quote, best, logits)
         return best
+
+
+def is_looping(answer: list[int]) -> bool:
+    if len(answer) < _LOOP_TOKENS:
+        return False
+    tail, longest = answer[-_LOOP_TOKENS:], _LOOP_TOKENS // _LOOP_REPEATS
+    return any(tail[period:] == tail[:-period] for period in range(1, longest + 1))

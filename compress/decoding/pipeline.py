@@ -179,6 +179,7 @@ class Pipeline:
             Drafter(lexicon, backend.end, backend.min_draft_prob) if settings.drafts else None,
             shortlist if settings.shortlist else None,
             hold,
+            stops_loops=True,
         )
         return Job(
             greedy,

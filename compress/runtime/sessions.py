@@ -42,7 +42,7 @@ _LIVE_SESSIONS: "weakref.WeakSet[Session]" = weakref.WeakSet()
 def _abandon_sessions() -> None:
     """Freeing a session joins its threads, and a forked child has none, so it would hang."""
     for session in _LIVE_SESSIONS:
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(session.session._sess))
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(session.session))
 
 
 if hasattr(os, "register_at_fork"):
@@ -79,12 +79,11 @@ class Session:
                 contents.graphs[name], options, ["CPUExecutionProvider"]
             )
         self.outputs = [output.name for output in self.session.get_outputs()]
-        # The public method checks each input in Python first, which adds 4% to a decoder step.
-        self._run = self.session._sess.run
+        self.session.disable_fallback()
         _LIVE_SESSIONS.add(self)
 
     def run(self, inputs: Arrays) -> list[np.ndarray]:
-        return self._run(self.outputs, inputs, None)
+        return self.session.run(self.outputs, inputs)
 
     def replay(self, binding: Any, options: RunOptions) -> None:
         # A copy from the host may return before it has arrived, and the graph has its own stream.

@@ -20,7 +20,7 @@ from compress.db.database import Database
 from compress.db.sqlite.queries import Compiler
 from compress.decoding.beam_search import beam_search
 from compress.decoding.constraints.guard import Guard
-from compress.decoding.greedy import MASKED, NO_POSITION, GreedyDecoder
+from compress.decoding.greedy import MASKED, NO_POSITION, GreedyDecoder, is_looping
 from compress.decoding.kv_tree import KVTree, tree_distances
 from compress.decoding.pipeline import EngineOptions
 from compress.decoding.postprocess import postprocess
@@ -212,3 +212,17 @@ def test_each_command_takes_the_decoding(bundle, compress):
         assert (status, len(json.loads(printed)["items"])) == (0, 3)
     with pytest.raises(CompressError, match="beams must be"):
         Translator(bundle, beams=0)
+
+
+@given(
+    st.lists(st.integers(2, 30), max_size=40), st.lists(st.integers(2, 30), min_size=1, max_size=16)
+)
+def test_any_short_run_that_repeats_is_a_loop(before, run):
+    assert is_looping(before + run * 48)
+
+
+def test_no_gold_query_of_spider_is_taken_for_a_loop(spider_dir):
+    vocabulary = tiny.vocabulary()
+    for query in {example.query for example in load_split(spider_dir, "train")}:
+        ids = vocabulary.encode(query.lower())
+        assert not any(is_looping(ids[:end]) for end in range(len(ids)))

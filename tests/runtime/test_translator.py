@@ -129,7 +129,7 @@ def test_the_schema_cache_is_bounded_and_changes_no_answer(demo, export_demo, mo
 def test_an_answer_that_never_ends_is_cut_off_and_flagged(demo, export_demo):
     # No token has this row of the output layer, so it is never chosen.
     endless = export_demo("int8", replace(demo.model, end=32127))
-    with pytest.warns(CompressWarning, match="cut off at 200 tokens"):
+    with pytest.warns(CompressWarning, match=r"cut off at \d+ tokens"):
         Translator(endless).translate(QUESTIONS[0], tiny.LIBRARY)
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from operator import itemgetter
 
 from compress.decoding.speculative.lexicon import Lexicon, Trie
-from compress.decoding.speculative.symbols import START, Context, Name, symbol_char
+from compress.decoding.speculative.symbols import START, Context, Name
 
 MAX_DRAFT_NODES = 32
 """The most nodes that a draft tree has, its root included."""
@@ -167,7 +167,7 @@ def ngram_lookup(answer: list[int]) -> tuple[list[int], float]:
 
     Returns what followed them there, and the probability that each of those tokens repeats.
     """
-    text = "".join(map(symbol_char, answer))
+    text = "".join(map(chr, answer))
     for length, prob in _LOOKUP_PROBS:
         if len(text) > length:
             earlier = text.rfind(text[-length:], 0, -1)
