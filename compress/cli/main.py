@@ -1,15 +1,14 @@
 """The `compress` command."""
 
-import ctypes
 import io
 import os
-import platform
 import sys
 import warnings
 from typing import Annotated
 
 import typer
 
+from compress import memory
 from compress.cli import analyze, ask, bench, evaluate, finetune, index, prune, report, serve
 from compress.errors import CompressError, CompressWarning
 
@@ -53,11 +52,6 @@ def _common_options(
     """Make a T5 text-to-SQL model small and fast by first measuring what it does not need."""
 
 
-# The numbers of mallopt's parameters, from glibc's malloc.h.
-_M_TRIM_THRESHOLD = -1
-_M_MMAP_MAX = -4
-_M_ARENA_MAX = -8
-
 _EXTRAS = {
     "torch": (
         "accelerate",
@@ -84,21 +78,9 @@ _EXTRAS = {
 """The modules that only an extra installs."""
 
 
-def _keep_freed_memory() -> None:
-    """Has malloc keep freed memory for reuse.
-
-    glibc would hand each large tensor back to the system, and fault its pages in for the next.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_TRIM_THRESHOLD, 512 << 20)
-        mallopt(_M_MMAP_MAX, 0)
-        mallopt(_M_ARENA_MAX, 1)  # Or each thread would keep as much again.
-
-
 def main() -> None:
     """Runs the command, and turns an error that the user can mend into a one-line message."""
-    _keep_freed_memory()
+    memory.keep_freed()
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A character that the terminal's encoding lacks is then escaped, and raises no error.

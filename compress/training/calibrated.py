@@ -6,6 +6,7 @@ It reads the training split and the choosing half alone.
 from collections.abc import Sequence
 from functools import cached_property
 
+from compress import memory
 from compress.data.serialise import Prompt
 from compress.interventions.divergence import AnsweredPrompt, DivergenceMeter
 from compress.interventions.fitting.drift import correct_drift
@@ -81,13 +82,17 @@ class CalibratedModel:
 
     def prune(self, cuts: Sequence[Cut]) -> T5:
         """The pruned model, with each cut sublayer refitted alone, which is quick."""
-        return self._refitter.prune(cuts) if can_refit(self._model) else prune(self._model, cuts)
+        pruned = self._refitter.prune(cuts) if can_refit(self._model) else prune(self._model, cuts)
+        memory.release_freed()
+        return pruned
 
     def prune_without_drift(self, cuts: Sequence[Cut]) -> T5:
         """Like `prune`, and then all the sublayers are refitted in turn."""
         questions = min(self._lab.reduced(_DRIFT_QUESTIONS), 4 * len(self._lab.training))
         batches = self.data.batches(questions, 2, self.data.focus, _DRIFT_BATCH_TOKENS)
-        return correct_drift(self._model, self.prune(cuts), batches)
+        corrected = correct_drift(self._model, self.prune(cuts), batches)
+        memory.release_freed()
+        return corrected
 
     @cached_property
     def _refitter(self) -> Refitter:
