@@ -6,7 +6,7 @@ an attention's keys. The other letters are those of `t5`.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -15,12 +15,18 @@ from torch import Tensor
 
 from compress.model.batches import Tokens
 from compress.model.schema_cache import cached_batch
-from compress.model.t5 import NODE, PREFIX, SCHEMA, T5, TEXT, Sublayer
+from compress.model.t5 import NODE, PREFIX, SCHEMA, T5, TEXT, Activation, Sublayer
 
 SPARSE = 0.12
 """Below this share of non-zero activations, a sparse product is the faster one."""
 
 _HAS_ONEDNN = torch.backends.mkldnn.is_available()
+_GATES: dict[Activation, Callable[[Tensor], Tensor]] = {
+    "gated-gelu": partial(F.gelu, approximate="tanh"),
+    "gated-exact-gelu": F.gelu,
+    "gated-silu": F.silu,
+    "gated-relu": F.relu,
+}
 
 Observer = Callable[[Sublayer, Tensor, Tensor, Tensor], None]
 """A hook, called with each sublayer, its input states, their norm and its units' activations."""
@@ -273,7 +279,7 @@ def _feed_forward(model: T5, sub: Sublayer, normed: Tensor) -> Tensor:
     hidden = _project(sub, normed, slice(1))
     if model.activation == "relu":
         return hidden.relu_()
-    return F.gelu(hidden, approximate="tanh") * _project(sub, normed, slice(1, 2))
+    return _GATES[model.activation](hidden) * _project(sub, normed, slice(1, 2))
 
 
 def _add_feed_forward_by_section(

@@ -16,7 +16,8 @@ from torch import Tensor
 
 from compress.records.cuts import Module, Shape
 
-Activation = Literal["relu", "gated-gelu"]
+Activation = Literal["relu", "gated-gelu", "gated-exact-gelu", "gated-silu", "gated-relu"]
+"""The second has GELU's approximation by tanh, as T5 1.1 and Flan do."""
 TEXT, SCHEMA, NODE, PREFIX = range(4)
 """The sections of an input: the question, the schema, the self-node (the table or column under
 study, taken out of the schema) and a learned prefix. No query is in the prefix."""

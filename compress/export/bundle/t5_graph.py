@@ -142,9 +142,17 @@ class T5Graph(Graph):
     def channels(self, sub: Sublayer, normed: str) -> str:
         """Builds a feed-forward sublayer's activations."""
         hidden = self.project(sub, normed, 0)
-        if self.model.activation == "relu":
-            return self.op("Relu", hidden)
-        gate = self.op("Gelu", hidden, approximate="tanh")
+        match self.model.activation:
+            case "relu":
+                return self.op("Relu", hidden)
+            case "gated-gelu":
+                gate = self.op("Gelu", hidden, approximate="tanh")
+            case "gated-exact-gelu":
+                gate = self.op("Gelu", hidden)
+            case "gated-silu":
+                gate = self.op("Mul", hidden, self.op("Sigmoid", hidden))
+            case "gated-relu":
+                gate = self.op("Relu", hidden)
         return self.op("Mul", gate, self.project(sub, normed, 1))
 
     def attention(self, sub: Sublayer, query: str, keys: str, values: str, bias: str = "") -> str:

@@ -6,21 +6,24 @@ import torch
 from transformers.models.t5.modeling_t5 import T5Attention
 
 from compress.errors import CompressError
-from compress.model.t5 import PREFIX, T5, Stack, Sublayer
+from compress.model.t5 import PREFIX, T5, Activation, Stack, Sublayer
 from compress.records.cuts import Module, Shape
 
 _LINEARS = ("q", "k", "v", "o", "wi", "wi_0", "wi_1", "wo")
+_ACTIVATIONS: dict[str, Activation] = {
+    "relu": "relu",
+    "gated-gelu_new": "gated-gelu",
+    "gated-gelu_pytorch_tanh": "gated-gelu",
+    "gated-gelu": "gated-exact-gelu",
+    "gated-silu": "gated-silu",
+    "gated-relu": "gated-relu",
+}
 
 
 @torch.no_grad()
 def convert(original: Any) -> T5:
     """Converts a `T5ForConditionalGeneration`."""
     config = original.config
-    if config.feed_forward_proj not in ("relu", "gated-gelu"):
-        raise CompressError(
-            f"The model's feed-forward layers are {config.feed_forward_proj}. "
-            "Only relu and gated-gelu are supported."
-        )
     embedding, unembedding = original.shared.weight.detach(), original.lm_head.weight.detach()
     # T5 1.0 scales the decoder's output. The factor is folded into the final norm.
     output_scale = config.d_model**-0.5 if config.scale_decoder_outputs else 1.0
@@ -36,11 +39,22 @@ def convert(original: Any) -> T5:
         unembedding=embedding if torch.equal(embedding, unembedding) else unembedding,
         encoder=_convert_stack(original.encoder, ("encoder.self", "encoder.ffn"), 1.0),
         decoder=_convert_stack(original.decoder, decoder_modules, output_scale),
-        activation=config.feed_forward_proj,
+        activation=_activation(config),
         epsilon=config.layer_norm_epsilon,
         start=getattr(config, "decoder_start_token_id", None) or config.pad_token_id,
         end=config.eos_token_id,
     )
+
+
+def _activation(config: Any) -> Activation:
+    """Goes by the two entries that transformers does, which may override `feed_forward_proj`."""
+    name = f"{'gated-' if config.is_gated_act else ''}{config.dense_act_fn}"
+    if name not in _ACTIVATIONS:
+        raise CompressError(
+            f"The model's feed-forward layers are {name}. These are supported: "
+            f"{', '.join(_ACTIVATIONS)}."
+        )
+    return _ACTIVATIONS[name]
 
 
 def _convert_stack(stack: Any, modules: tuple[Module, ...], scale: float) -> Stack:

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 import transformers
 from safetensors import SafetensorError
+from torch import Tensor
 from transformers.modeling_utils import load_state_dict
 from transformers.utils import cached_file
 
@@ -22,6 +23,7 @@ from compress.db.schema import Schema, Table
 from compress.errors import CompressError
 from compress.model import device
 from compress.model.checkpoints import prefixes
+from compress.model.checkpoints.agreement import check_agreement, library_logits
 from compress.model.checkpoints.conversion import convert
 from compress.model.inference.generation import generate
 from compress.model.t5 import T5
@@ -82,7 +84,9 @@ def load(name: str, input_format: InputFormat | None = None) -> Checkpoint:
         with torch.device("cpu"):
             weights = _load_weights(name)
             original = weights.original
-            model = weights.attach_prefix(convert(original))
+            backbone = convert(original)
+            model = weights.attach_prefix(backbone)
+            check_agreement(name, model if weights.logits_have_prefix else backbone, weights.logits)
         tokenizer = transformers.AutoTokenizer.from_pretrained(
             weights.tokenizer_source, trust_remote_code=False
         )
@@ -97,6 +101,8 @@ def load(name: str, input_format: InputFormat | None = None) -> Checkpoint:
             f"The tokenizer of {name} has {vocabulary.size:,} tokens, "
             f"and its model only {original.config.vocab_size:,}."
         )
+    if isinstance(original.config.eos_token_id, list):
+        model = replace(model, end=vocabulary.end)
     model = model.to(device.current())
     vocabulary.names_database = weights.names_database or _names_database(model, vocabulary)
     plain = not weights.adapted and not model.shape.prefixed
@@ -125,12 +131,16 @@ class _Weights:
     """What a checkpoint's files hold, before conversion."""
 
     original: Any
+    logits: Tensor
+    """What transformers, or PEFT before any merge, computes on the input of `check_agreement`."""
     tokenizer_source: str
     """The folder or hub name that has the tokenizer."""
     pretrained: str | None = None
     attach_prefix: Callable[[T5], T5] = lambda model: model
     input_format: InputFormat = "picard"
     adapted: bool = False
+    logits_have_prefix: bool = False
+    """transformers' own T5 has no place for a prefix."""
     names_database: bool = False
 
 
@@ -162,6 +172,11 @@ def _load_files(name: str) -> _Weights:
     kind = config.get("model_type")
     if kind != "t5":
         raise CompressError(f"{name} is a {kind} model, not T5.")
+    if config.get("tokenizer_class") == "ByT5Tokenizer":
+        raise CompressError(
+            f"{name} reads bytes, as ByT5 does. Schema filtering, drafts and literals all need a "
+            "vocabulary of subwords."
+        )
     if not has_tokenizer:
         raise CompressError(f"{name} has no tokenizer. Save the model's tokenizer beside it.")
     model, report = transformers.T5ForConditionalGeneration.from_pretrained(
@@ -172,7 +187,8 @@ def _load_files(name: str) -> _Weights:
     )
     if report["missing_keys"]:
         raise CompressError(f"{name} lacks weights, such as {min(report['missing_keys'])}.")
-    weights = _Weights(model.eval(), name, pretrained=config.get("_name_or_path") or None)
+    pretrained = config.get("_name_or_path") or None
+    weights = _Weights(model.eval(), library_logits(model), name, pretrained)
     if {"wte.weight", prefixes.POSITIONS_KEY}.isdisjoint(report["unexpected_keys"]):
         return weights
     return _with_stored_prefix(name, weights)
@@ -197,10 +213,33 @@ def _load_adapter(name: str, adapter: dict[str, Any]) -> _Weights:
     pretrained = str(adapter.get("base_model_name_or_path"))
     base = replace(_load_weights(pretrained), pretrained=pretrained, adapted=True)
     tuned = PeftModel.from_pretrained(base.original, name, torch_device="cpu")
+    base = replace(base, logits=library_logits(tuned))
     if kind == "LORA":
-        with warnings.catch_warnings():
-            # PEFT takes every T5's tables for tied, and is surprised by those that never were.
-            warnings.filterwarnings("ignore", "Input and output embeddings are no longer tied")
-            return replace(base, original=tuned.merge_and_unload())
-    entries = prefixes.peft_entries(tuned)
-    return replace(base, attach_prefix=partial(prefixes.from_peft, entries=entries))
+        return replace(base, original=_merged(tuned))
+    attach_prefix = partial(prefixes.from_peft, entries=prefixes.peft_entries(tuned))
+    return replace(base, attach_prefix=attach_prefix, logits_have_prefix=True)
+
+
+def _merged(tuned: Any) -> Any:
+    """Merges LoRA into the weights.
+
+    T5's embeddings and output layer may be one tensor. LoRA on one of them acts on that one alone,
+    so it gets a copy to be merged into.
+    """
+    t5 = tuned.get_base_model()
+    for table in (t5.shared, t5.encoder.embed_tokens, t5.decoder.embed_tokens, t5.lm_head):
+        if hasattr(table, "lora_A"):
+            layer = table.get_base_layer()
+            layer.weight = torch.nn.Parameter(layer.weight.clone(), requires_grad=False)
+    with warnings.catch_warnings():
+        # PEFT takes every T5's tables for tied, and is surprised by those that are not.
+        warnings.filterwarnings("ignore", ".*(no longer tied|tie_word_embeddings)")
+        t5 = tuned.merge_and_unload()
+    encoder_table, decoder_table = t5.encoder.embed_tokens.weight, t5.decoder.embed_tokens.weight
+    if not torch.equal(encoder_table, decoder_table):
+        raise ValueError(
+            "its adapter gives the encoder and the decoder different embeddings, and a bundle has "
+            "one table for both."
+        )
+    t5.shared.weight = t5.decoder.embed_tokens.weight = encoder_table
+    return t5
