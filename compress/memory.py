@@ -1,6 +1,7 @@
 """When glibc's malloc hands freed memory back to the system. Other C libraries are left alone."""
 
 import ctypes
+import gc
 import platform
 
 _HAS_GLIBC = platform.libc_ver()[0] == "glibc"
@@ -24,5 +25,6 @@ def keep_freed() -> None:
 
 def release_freed() -> None:
     """Hands back the gaps between live blocks, which pile up as a model's shapes change."""
+    gc.collect()  # An engine that is no longer used holds its weights until then.
     if _HAS_GLIBC:
         ctypes.CDLL(None).malloc_trim(0)

@@ -17,7 +17,9 @@ from compress.model.batches import Batch, Tokens
 from compress.model.t5 import T5, Sublayer
 from compress.progress import track
 
-_RIDGE = 0.05
+_RIDGE = 0.5
+"""A feed-forward sublayer has nearly as many channels as the fit has distinct tokens. With a tenth
+of this, its error on other questions grows."""
 
 
 @dataclass

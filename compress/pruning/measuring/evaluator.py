@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from compress import memory
 from compress.decoding.answer import Outcome
 from compress.interventions.lab import Lab
 from compress.progress import track
@@ -69,7 +70,9 @@ class Evaluator:
     def _answer(self, name: str, plan: Plan, questions: list[int]) -> list[Outcome]:
         examples = [self._lab.examples[index] for index in questions]
         requests = [(example.question, example.database, example.schema) for example in examples]
-        engine = Engine(self._builder.bundle(plan), 1, device=self._runs_on)
+        bundle = self._builder.bundle(plan)
+        memory.release_freed()
+        engine = Engine(bundle, 1, device=self._runs_on)
         outcomes = engine.answer_many(requests, default_threads())
         return list(track(outcomes, f"Trying {name}", len(requests)))
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from itertools import batched
 from pathlib import Path
 
+from compress import memory
 from compress.bench.replay import Pairs, replay
 from compress.progress import track
 from compress.records.cuts import Device, Focus, Plan
@@ -33,6 +34,7 @@ class Timer:
         untimed = [plan for plan in dict.fromkeys(shapes) if plan not in self._speedups]
         for group in track(list(batched(untimed, _PLANS_AT_A_TIME)), "Timing plans"):
             work = [(self.timing_bundle(p), self.answered(p.focus)) for p in (unpruned, *group)]
+            memory.release_freed()
             unpruned_time, *times = replay(work, default_threads(), self.runs_on)
             for plan, time in zip(group, times, strict=True):
                 self._speedups[plan] = unpruned_time / time
