@@ -63,7 +63,6 @@ class Settings:
     decoding: Decoding = GREEDY
     matching: Matching = "exact"
     focus: Focus | None = None
-    fallback: bool = False
     literals: bool = True
     shortlist: bool = True
     drafts: bool = True
@@ -135,19 +134,8 @@ class Pipeline:
             pool.shutdown(cancel_futures=True)
 
     def _answer_together(self, requests: Sequence[Request]) -> list[Outcome]:
-        jobs = [self._job(request, self._settings.focus) for request in requests]
-        outcomes = self._outcomes(jobs)
-        retries = {
-            index: self._job(requests[index], None, job.greedy.answer)
-            for index, job in enumerate(jobs)
-            if job.can_fall_back and not outcomes[index].answer.valid
-        }
-        for index, outcome in zip(retries, self._outcomes([*retries.values()]), strict=True):
-            outcomes[index] = outcome
-        return outcomes
-
-    def _outcomes(self, jobs: Sequence[Job]) -> list[Outcome]:
-        states, decoding = [job.greedy for job in jobs], self._settings.decoding
+        jobs, decoding = [self._job(*request) for request in requests], self._settings.decoding
+        states = [job.greedy for job in jobs]
         if decoding.beams > 1:
             tree_openers = [self.backend.open_kv_tree(state) for state in states]
         else:
@@ -160,9 +148,7 @@ class Pipeline:
             for job, open_kv_tree in zip(jobs, tree_openers, strict=True)
         ]
 
-    def _job(self, request: Request, focus: Focus | None, earlier: Sequence[int] = ()) -> Job:
-        """`earlier` is another answer to the same question, to draft from."""
-        question, path, schema = request
+    def _job(self, question: str, path: Location, schema: Schema | None) -> Job:
         settings, vocabulary, backend = self._settings, self.vocabulary, self.backend
         question = checked_question(question)
         database = self.databases.get(path, schema)
@@ -179,19 +165,18 @@ class Pipeline:
             values = {c: tuple(map(vocabulary.spellable, shown)) for c, shown in values.items()}
         whole = database.serialiser.prompt(question, values)
         links = self._linker.links(database.linker_features, whole)
-        prompt = filter_schema(database.serialiser, whole, links, focus)
+        prompt = filter_schema(database.serialiser, whole, links, settings.focus)
         strings = hold.spellings if hold else mentions.strings
         lexicon = Lexicon(
             self._draft_model, database.names, prompt, links, strings, mentions.numbers
         )
         shortlist = sorted(lexicon.tokens())
-        drafter = Drafter(lexicon, backend.end, backend.min_draft_prob, earlier)
         greedy = GreedyDecoder(
             prompt,
             vocabulary,
             (backend.start, backend.end),
             settings.limit,
-            drafter if settings.drafts else None,
+            Drafter(lexicon, backend.end, backend.min_draft_prob) if settings.drafts else None,
             shortlist if settings.shortlist else None,
             hold,
             stops_loops=True,
@@ -205,7 +190,6 @@ class Pipeline:
             links.evidence,
             shortlist,
             backend.shortlist_logits,
-            can_fall_back=settings.fallback and focus is not None and prompt.ids != whole.ids,
         )
 
     def _outcome(self, job: Job, candidate: Candidate) -> Outcome:

@@ -37,8 +37,6 @@ class Job:
     evidence: QuestionFeatures
     shortlist: list[int]
     shortlist_logits: Callable[[np.ndarray, Sequence[int]], np.ndarray]
-    can_fall_back: bool = False
-    """Whether an invalid answer leads to another job, on the whole schema, and not to a repair."""
 
 
 class Candidate:
@@ -108,8 +106,6 @@ def best_candidate(
             chosen = candidate(best, repaired=False)
         else:
             chosen = Candidate(job, job.greedy.answer, lambda: np.array(job.greedy.finals))
-        if chosen.error and job.can_fall_back:
-            return chosen
         if decoding.constrained and (chosen.error or chosen.missing_cells):
             bar = max(min_repair_confidence, chosen.default_confidence)
             for ids in _alternatives(job, kv_tree(), chosen, other_beams):

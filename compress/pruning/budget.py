@@ -11,8 +11,11 @@ from compress.records.prune_result import Trial
 LadderTrials = Mapping[Plan, Trial]
 """The trials of one ladder's rungs, from the lowest up."""
 
-_TRUSTED_GAIN = 0.5
-"""The share of a gain without cuts, as from schema filtering, that cuts may spend."""
+_TRUSTED_CHANGE = 0.5
+"""Rounding and schema filtering change answers for better and worse alike, so only this share of
+what they seem to gain or lose is expected of new questions."""
+_MAX_MARGIN = 0.4
+"""As a share of the budget."""
 
 
 class Trend(NamedTuple):
@@ -40,7 +43,7 @@ def fits(trial: Trial, expected: float, budget: float) -> bool:
 
 def margin(trial: Trial, budget: float) -> float:
     """Half a standard error, so that a plan that changes many answers needs more room."""
-    return min(standard_error(trial) / 2, 0.75 * budget)
+    return min(standard_error(trial) / 2, _MAX_MARGIN * budget)
 
 
 def standard_error(trial: Trial) -> float:
@@ -68,7 +71,7 @@ def trend(trials: Sequence[Trial]) -> Trend:
 
 
 def cautious_trend(trials: Sequence[Trial]) -> Trend:
-    """The trend, with some of its gain taken for luck.
+    """The trend, with some of its change without cuts put down to chance.
 
     A nat costs at least what the deepest trial could have hidden in its noise, so a small choosing
     half cannot make deep cuts look free.
@@ -77,4 +80,4 @@ def cautious_trend(trials: Sequence[Trial]) -> Trend:
     deepest = max(trials, key=lambda trial: trial.divergence)
     if deepest.divergence:
         points_per_nat = max(points_per_nat, standard_error(deepest) / deepest.divergence)
-    return Trend(min(without_cuts, _TRUSTED_GAIN * without_cuts), points_per_nat)
+    return Trend(_TRUSTED_CHANGE * without_cuts, points_per_nat)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from compress.pruning.candidates import CandidateCuts, Depth
-from compress.records.cuts import GREEDY, Device, Plan
+from compress.records.cuts import Device, Focus, Plan
 
 HEALED_SAVINGS: dict[Device, dict[float, float]] = {
     "cpu": {0.46: 0.3, 0.56: 0.35, 0.65: 0.35},
@@ -38,22 +38,26 @@ class PlanSettings:
     can_refit: bool
 
 
-def uncut_rung(start: Plan) -> Rung:
-    return Rung(f"no cuts{_filtering(start)}", start)
-
-
-def unhealed_rungs(candidates: CandidateCuts, start: Plan, settings: PlanSettings) -> list[Rung]:
-    """The `start`, which has no cuts, and then a rung for each finding."""
-    rungs = [uncut_rung(start)]
+def unhealed_rungs(
+    candidates: CandidateCuts, focus: Focus | None, settings: PlanSettings
+) -> list[Rung]:
+    """A rung with no cuts, and then one for each finding."""
+    suffix = ""
+    if focus:
+        suffix = ", focused on columns" if focus.columns else ", focused on tables"
+    rungs = [Rung(f"no cuts{suffix}", settings.unpruned.only(focus=focus))]
     for depth in candidates.depths:
-        plan = start.model_copy(update={"cuts": depth.cuts, "refit": settings.can_refit})
-        rungs.append(Rung(f"{depth.saving:.0%} cut{_filtering(start)}", plan, depth.cost))
+        plan = settings.unpruned.only(depth.cuts, focus)
+        plan = plan.model_copy(update={"refit": settings.can_refit})
+        rungs.append(Rung(f"{depth.saving:.0%} cut{suffix}", plan, depth.cost))
     return rungs
 
 
-def heal_rungs(candidates: CandidateCuts, start: Plan, settings: PlanSettings, heal: Heal) -> None:
+def heal_rungs(
+    candidates: CandidateCuts, focus: Focus | None, settings: PlanSettings, heal: Heal
+) -> None:
     """Cuts and heals in turn, going on from the healed rung below, and saves each rung's plan."""
-    plan = start.model_copy(update={"decoding": GREEDY})
+    plan = Plan(target=settings.unpruned.target, focus=focus, cuts=())
     for saving, time_share in HEALED_SAVINGS[plan.target].items():
         depth = _nearest(candidates.depths, saving)
         plan = plan.model_copy(update={"cuts": depth.cuts})
@@ -69,13 +73,6 @@ def healed_rungs(settings: PlanSettings) -> list[Rung]:
         if plan.target == settings.unpruned.target:
             rungs.append(Rung(f"healed/{path.name}", plan))
     return rungs
-
-
-def _filtering(plan: Plan) -> str:
-    if not plan.focus:
-        return ""
-    fallback = " with a fallback" if plan.fallback else ""
-    return f", focused on {'columns' if plan.focus.columns else 'tables'}{fallback}"
 
 
 def _nearest(depths: Sequence[Depth], saving: float) -> Depth:

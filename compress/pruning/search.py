@@ -17,16 +17,17 @@ def search(
     """
     candidates = candidate_cuts(analysis, settings.unpruned.target)
     unpruned_trial = run_trial("no cuts", settings.unpruned)
-    start = settings.unpruned
+    focus = None
     if candidates.foci:
-        start = best_start([start.only(focus=focus) for focus in candidates.foci], run_trial)
+        starts = [unhealed_rungs(candidates, each, settings)[0] for each in candidates.foci]
+        focus = best_start(starts, run_trial).plan.focus
     if settings.healing_minutes and candidates.depths:
-        heal_rungs(candidates, start, settings, heal)
+        heal_rungs(candidates, focus, settings, heal)
 
     ladders: list[LadderTrials] = []
     if healed := healed_rungs(settings):
         ladders.append({rung.plan: run_trial(rung.name, rung.plan) for rung in healed})
-    for each in dict.fromkeys([start, settings.unpruned]):
+    for each in dict.fromkeys([focus, None]):
         if ladders and plans_within(budget, ladders[-1]):
             break
         ladders.append(climb(unhealed_rungs(candidates, each, settings), budget, run_trial))

@@ -12,7 +12,7 @@ from compress.pruning.budget import (
     standard_error,
     trend,
 )
-from compress.pruning.plans import Rung, uncut_rung
+from compress.pruning.plans import Rung
 from compress.records.cuts import Plan
 from compress.records.prune_result import Trial
 
@@ -25,19 +25,15 @@ _LAST_TRIALS = 3
 """At most. Each more is another chance for a rung to fit by luck."""
 
 
-def best_start(starts: Sequence[Plan], run_trial: RunTrial) -> Plan:
-    """Of plans with only a focus, the fastest first, the first that is about as accurate as any.
-
-    If it loses accuracy, it gets a fallback, or it would leave no budget for cuts.
-    """
-    trials = {plan: run_trial(uncut_rung(plan).name, plan) for plan in starts}
-    best = max(trial.change.points for trial in trials.values())
-    plan, trial = next(
-        (plan, trial)
-        for plan, trial in trials.items()
+def best_start(starts: Sequence[Rung], run_trial: RunTrial) -> Rung:
+    """Of rungs without cuts, the fastest first, the first that is about as accurate as any."""
+    trials = [run_trial(rung.name, rung.plan) for rung in starts]
+    best = max(trial.change.points for trial in trials)
+    return next(
+        rung
+        for rung, trial in zip(starts, trials, strict=True)
         if trial.change.points >= best - standard_error(trial)
     )
-    return plan.model_copy(update={"fallback": trial.change.points < 0})
 
 
 def climb(rungs: Sequence[Rung], budget: float, run_trial: RunTrial) -> LadderTrials:

@@ -70,7 +70,7 @@ def prove(
     if plan.focus:
         focus_alone = FocusEffect(
             speedup=speedups.focus,
-            change=against_baseline("the focus alone", plan.without_cuts()).change,
+            change=against_baseline("the focus alone", plan.only(focus=plan.focus)).change,
             tokens=fmean(len(lab.prompts[index].ids) for index in lab.held_out),
             kept=fmean(len(prompt.ids) for prompt in prompts),
         )

@@ -189,8 +189,6 @@ class Plan(Document):
     """The name of distilled weights in the run's `healed` folder, which replace the unpruned
     model's."""
     focus: Focus | None = None
-    fallback: bool = False
-    """Whether a question is asked again without the focus, where its SQL is not valid."""
     decoding: Decoding = GREEDY
     cuts: tuple[Cut, ...]
 
@@ -221,10 +219,6 @@ class Plan(Document):
         """A plan with just these cuts of the unpruned model, exported and decoded like this one."""
         settings = {"target": self.target, "precision": self.precision, "decoding": self.decoding}
         return Plan.model_validate(settings | {"focus": focus, "cuts": cuts})
-
-    def without_cuts(self) -> "Plan":
-        """The unpruned model, with this plan's focus and fallback."""
-        return self.only(focus=self.focus).model_copy(update={"fallback": self.fallback})
 
     def save(self, path: Path) -> None:
         """Writes JSON with one cut a line, which is easier to edit than one number a line."""

@@ -103,7 +103,6 @@ class Manifest(Document):
     target: Device = "cpu"
     precision: Precision
     focus: Focus | None = None
-    fallback: bool = False
     matching: Matching = "exact"
     input_format: InputFormat = "picard"
     names_database: bool = False

@@ -44,7 +44,6 @@ class Engine(Pipeline):
             decoding=manifest.decoding,
             matching=manifest.matching,
             focus=manifest.focus,
-            fallback=manifest.fallback,
             weights=manifest.confidence or DEFAULT_WEIGHTS,
         )
         super().__init__(self.graphs, vocabulary, contents.draft_model, options.applied_to(stored))

@@ -7,12 +7,10 @@ from compress.data.dataset import load_split
 from compress.data.serialise import Serialiser, serialise
 from compress.data.terms import target
 from compress.db.schema import Schema, Table
-from compress.decoding.pipeline import EngineOptions
 from compress.errors import CompressError
 from compress.linking.features import LinkerFeatures
 from compress.linking.linker import LinkScores, Role
 from compress.records.cuts import Focus
-from compress.records.manifest import amend_manifest
 from compress.runtime.engine import Engine
 from tests import tiny
 
@@ -74,20 +72,3 @@ def test_a_focused_bundle_answers_on_a_schema_that_the_model_could_not_read(expo
         "What is the title of the book with the most pages?", tiny.LIBRARY, schema
     )
     assert answer.sql == "select title from book order by pages desc limit 1"
-
-
-def test_a_fallback_answers_from_the_whole_schema_only_where_the_focus_gave_invalid_sql(
-    export_demo,
-):
-    requests = [(e.question, e.database, None) for e in load_split(tiny.DEMO_DATA)[::8]]
-    folder = export_demo("int8", focus=Focus(tables=0.5, columns=0.5), fallback=True)
-
-    def answers(**options):
-        engine = Engine(folder, 1, EngineOptions(**options))
-        return [outcome.answer for outcome in engine.answer_many(requests, 1)]
-
-    with_fallback, whole = answers(drafts=False), answers(drafts=False, focus=False)
-    amend_manifest(folder, fallback=False)
-    focused = answers(drafts=False)
-    assert with_fallback == [f if f.valid else w for f, w in zip(focused, whole, strict=True)]
-    assert focused != with_fallback != whole

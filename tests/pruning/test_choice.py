@@ -153,16 +153,8 @@ def test_a_climb_steps_back_from_a_rung_that_misses_by_chance():
     assert 0 < len(chosen(1, climb(rungs, 1, lambda name, plan: results[plan])).plan.cuts) < 4
 
 
-@pytest.mark.parametrize(
-    ("tight_points", "loose_points", "columns", "fallback"),
-    [(0.5, 1, 0.025, False), (-1, 1, 0, False), (-0.8, -0.5, 0.025, True)],
-)
-def test_the_tighter_focus_is_taken_unless_clearly_worse_and_falls_back_if_it_loses(
-    tight_points, loose_points, columns, fallback
-):
-    results = {
-        UNPRUNED.only(focus=Focus(tables=0.05, columns=0.025)): trial(0, tight_points),
-        UNPRUNED.only(focus=FOCUS): trial(0, loose_points),
-    }
-    start = best_start(list(results), lambda name, plan: results[plan])
-    assert (start.focus.columns, start.fallback) == (columns, fallback)
+@pytest.mark.parametrize(("tight_points", "name"), [(0.5, "tight"), (-1, "loose")])
+def test_the_tighter_focus_is_taken_unless_it_is_clearly_worse(tight_points, name):
+    results = {"tight": trial(0, tight_points), "loose": trial(0, 1)}
+    starts = [Rung(each, UNPRUNED) for each in results]
+    assert best_start(starts, lambda name, plan: results[name]).name == name

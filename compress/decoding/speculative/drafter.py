@@ -6,7 +6,6 @@ drafter follows several hypotheses at once.
 """
 
 import heapq
-from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import itemgetter
 
@@ -43,14 +42,8 @@ class DraftTree:
 class Drafter:
     """Makes the draft trees for one question."""
 
-    def __init__(
-        self, lexicon: Lexicon, end: int, min_prob: float, earlier: Sequence[int] = ()
-    ) -> None:
-        """No token is drafted whose probability of being accepted is under `min_prob`.
-
-        `earlier` is another answer to the same question, which this one may repeat in part.
-        """
-        self._earlier = earlier
+    def __init__(self, lexicon: Lexicon, end: int, min_prob: float) -> None:
+        """No token is drafted whose probability of being accepted is under `min_prob`."""
         draft_model = lexicon.draft_model
         self._lexicon, self._end, self._min_prob = lexicon, end, min_prob
         self._ngrams, self._choices = draft_model.following, draft_model.choices
@@ -106,7 +99,7 @@ class Drafter:
         `hypotheses` are those that hold after the answer's last token.
         """
         tree = DraftTree(answer[-1:], [-1], [hypotheses])
-        repetition, repeat_prob = ngram_lookup([*self._earlier, *answer])
+        repetition, repeat_prob = ngram_lookup(answer)
         # A heap of (-path probability, parent, token, how many tokens its path has repeated).
         frontier: list[tuple[float, int, int, int]] = []
         path_prob, repeated = 1.0, 0

@@ -61,7 +61,6 @@ def export(
         target=plan.target,
         precision=plan.precision,
         focus=plan.focus,
-        fallback=plan.fallback,
         matching=matching,
         input_format=vocabulary.input_format,
         names_database=vocabulary.names_database,

@@ -132,8 +132,6 @@ def _cuts(proof: PruneResult, plan: Plan | None) -> list[str]:
             f"Filtered the schema, so that the model reads {proof.focus.kept:.0f} of "
             f"{proof.focus.tokens:.0f} tokens."
         )
-    if plan and plan.focus and plan.fallback:
-        sentences.append("Where that gives invalid SQL, it reads the whole schema.")
     return sentences
 
 
