@@ -11,10 +11,9 @@ from compress.records.prune_result import Trial
 LadderTrials = Mapping[Plan, Trial]
 """The trials of one ladder's rungs, from the lowest up."""
 
-_TRUSTED_CHANGE = 0.5
-"""Rounding and schema filtering change answers for better and worse alike, so only this share of
-what they seem to gain or lose is expected of new questions."""
-_MAX_MARGIN = 0.4
+_TYPICAL_CHANGE = 1.0
+"""In points, without cuts. Rounding and schema filtering change answers for better and worse."""
+_MAX_MARGIN = 0.25
 """As a share of the budget."""
 
 
@@ -80,4 +79,6 @@ def cautious_trend(trials: Sequence[Trial]) -> Trend:
     deepest = max(trials, key=lambda trial: trial.divergence)
     if deepest.divergence:
         points_per_nat = max(points_per_nat, standard_error(deepest) / deepest.divergence)
-    return Trend(_TRUSTED_CHANGE * without_cuts, points_per_nat)
+    # A normal prior around no change, updated by the first trial, which has no cuts.
+    trust = _TYPICAL_CHANGE**2 / (_TYPICAL_CHANGE**2 + standard_error(trials[0]) ** 2)
+    return Trend(trust * without_cuts, points_per_nat)

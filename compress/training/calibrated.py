@@ -24,8 +24,6 @@ _QUESTIONS = 100
 _POOL = 140
 """The questions are picked from this many. A changed answer costs most where it was right."""
 _SENSITIVITY_QUESTIONS = 400
-_MIN_DRIFT_NATS = 1.0
-"""Below this divergence, correcting drift adds as much error as it removes."""
 _DRIFT_QUESTIONS = 384
 _DRIFT_BATCH_TOKENS = 1200
 
@@ -89,13 +87,10 @@ class CalibratedModel:
         return pruned
 
     def prune_without_drift(self, cuts: Sequence[Cut]) -> T5:
-        """Like `prune`, and then all the sublayers are refitted in turn, if there is much drift."""
-        pruned = self.prune(cuts)
-        if self.meter.divergences(pruned).mean() < _MIN_DRIFT_NATS:
-            return pruned
+        """Like `prune`, and then all the sublayers are refitted in turn."""
         questions = min(self._lab.reduced(_DRIFT_QUESTIONS), 4 * len(self._lab.training))
         batches = self.data.batches(questions, 2, self.data.focus, _DRIFT_BATCH_TOKENS)
-        corrected = correct_drift(self._model, pruned, batches)
+        corrected = correct_drift(self._model, self.prune(cuts), batches)
         memory.release_freed()
         return corrected
 

@@ -24,11 +24,8 @@ from compress.training.augmentation import Augmenter, SchemaFilter, sample_table
 from compress.training.draft_model import learn
 from compress.training.linker import fit_linker, gold_roles
 
-FOCI = {"tables": Focus(tables=0.04, columns=0), "columns": Focus(tables=0.005, columns=0.012)}
-"""By the smallest thing that they leave out. With most of its columns gone, an unlikely table takes
-only a few tokens, so the second keeps more tables."""
-_CALIBRATION_FOCUS = Focus(tables=0.05, columns=0.025)
-"""Tighter than a plan's, since each cut's measurement takes as long as its inputs."""
+FOCI = {"tables": Focus(tables=0.04, columns=0), "columns": Focus(tables=0.05, columns=0.025)}
+"""By the smallest thing that they leave out."""
 MIN_QUESTIONS_TO_FOCUS = 500
 """The linker that filters the schema needs this many training questions to learn from."""
 _BATCH_TOKENS = 640
@@ -56,7 +53,7 @@ class CalibrationData:
     @property
     def focus(self) -> Focus | None:
         """The focus under which cuts are measured and refitted, whatever a plan's own is."""
-        return _CALIBRATION_FOCUS if len(self.training) >= MIN_QUESTIONS_TO_FOCUS else None
+        return FOCI["columns"] if len(self.training) >= MIN_QUESTIONS_TO_FOCUS else None
 
     @cached_property
     def draft_model(self) -> DraftModel:
