@@ -135,7 +135,7 @@ def test_a_rung_that_misses_the_budget_is_stepped_back_from():
     assert not fits(trial(0.1, -1.2), expected=0, budget=1)
 
 
-@pytest.mark.parametrize(("budget", "deepest", "bought"), [(1, 4, 0.5), (3, 8, 2.5)])
+@pytest.mark.parametrize(("budget", "deepest", "bought"), [(1, 4, 0.75), (3, 8, 2.5)])
 def test_a_climb_strides_past_the_budget_and_then_tries_what_it_buys(budget, deepest, bought):
     results = ladder(*(trial(step / 4, -step / 4 + 1e-6) for step in range(60)))
     rungs = [Rung("", plan, tried.divergence) for plan, tried in results.items()]
@@ -147,10 +147,10 @@ def test_a_climb_strides_past_the_budget_and_then_tries_what_it_buys(budget, dee
 
 def test_a_climb_steps_back_from_a_rung_that_misses_by_chance():
     trials = [trial(step / 8, -step / 8 + 1e-6) for step in range(60)]
-    trials[4] = trial(0.5, -1.1)
+    trials[6] = trial(0.75, -1.1)
     results = ladder(*trials)
     rungs = [Rung("", plan, tried.divergence) for plan, tried in results.items()]
-    assert 0 < len(chosen(1, climb(rungs, 1, lambda name, plan: results[plan])).plan.cuts) < 4
+    assert 0 < len(chosen(1, climb(rungs, 1, lambda name, plan: results[plan])).plan.cuts) < 6
 
 
 @pytest.mark.parametrize(("tight_points", "name"), [(0.5, "tight"), (-1, "loose")])
