@@ -68,7 +68,7 @@ def test_a_plan_that_is_not_the_results_is_not_shown_as_its(run, plan):
 
 
 def test_every_study_and_many_long_answers_fit_the_size_limit(run):
-    stored = Analysis.read(runs.STORED.parents[2] / "reports/spider/analysis.json")
+    stored = Analysis.read(runs.STORED.parents[2] / "reports/t5-small/analysis.json")
     weights = [0.01] * 95 + [0.19] * 5
     largest = Grid(title="", columns=["word"] * 100, rows=[("word", weights)] * 20, shade="high")
     too_large = largest.model_copy(update={"rows": largest.rows * 20})
