@@ -31,7 +31,7 @@ def focus_findings(bench: Workbench) -> Iterator[CutFinding]:
             summary=f"the {name} that the linker finds unlikely",
             cuts=(),
             focus=focus,
-            corruption="They were left out of the input, which helps as often as it harms.",
+            corruption="They were left out of the input.",
             questions=len(prompts),
             alone=bench.mean(meter.divergences(model, prompts)),
             saving=round(1 - Workload.of(prompts).time(model, "cpu") / whole_time, 4),

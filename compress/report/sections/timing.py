@@ -90,7 +90,7 @@ def filter_saving(proof: PruneResult) -> float:
 
 def savings_by_finding(proof: PruneResult, analysis: Analysis) -> dict[str, float]:
     """Each part's milliseconds, shared among its findings by their estimated savings."""
-    estimated = {finding.id: finding.saving for finding in analysis.cut_findings}
+    estimated = _added_savings(analysis)
     saved: dict[str, float] = defaultdict(float)
     for bar in pruning_bars(proof):
         evidence = bar.part.evidence if bar.part else ()
@@ -98,6 +98,18 @@ def savings_by_finding(proof: PruneResult, analysis: Analysis) -> dict[str, floa
         for name, weight in weights.items():
             saved[name] -= bar.ms * weight / sum(weights.values())
     return dict(saved)
+
+
+def _added_savings(analysis: Analysis) -> dict[str, float]:
+    """What each finding saves beyond those before it in its order, which it may include."""
+    added: dict[str, float] = {}
+    so_far: dict[str, float] = defaultdict(float)
+    for finding in analysis.cut_findings:
+        added[finding.id] = finding.saving
+        if step := finding.step:
+            added[finding.id] = step.saving - so_far[step.target]
+            so_far[step.target] = step.saving
+    return added
 
 
 def table(proof: PruneResult) -> Table:
