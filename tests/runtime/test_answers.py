@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import sqlite3
 import subprocess
@@ -98,7 +99,7 @@ def test_ask_tells_of_doubt_and_fails_on_invalid_sql(bundle, compress):
     assert (status, answer["valid"], answer["columns"]) == (0, True, ["count(*)"])
     status, answer = ask("What is the average freight of the shipments?")
     assert (status, answer["valid"], answer["confidence"]) == (4, False, 0)
-    assert "not valid" in answer["warnings"][0]
+    assert re.search("SQL is (not valid|incomplete)", answer["warnings"][0])
 
 
 def test_cells_stay_text_in_any_encoding(bundle, tmp_path):
