@@ -51,7 +51,7 @@ test-gpu: $(GPU)/.installed ## the GPU's tests, then its benchmark on the built-
 
 install: $(VENV)/.compiled ## install compress into .venv
 
-peers: $(PEERS)/.installed ## install optimum and CTranslate2 into .venv-peers
+peers: $(PEERS)/.installed ## install optimum, CTranslate2 and OpenVINO's runtime into .venv-peers
 
 openvino: $(OPENVINO)/.installed ## install optimum-intel into .venv-openvino
 
@@ -79,7 +79,7 @@ $(GPU)/.installed: pyproject.toml .python-version | $(UV)
 # optimum-onnx 0.1 needs transformers below 4.58.
 $(PEERS)/.installed: | $(UV)
 	$(UV) venv -q --clear --python '$(PEERS_PYTHON_VERSION)' $(PEERS)
-	$(UV) pip install -q -p $(PEERS) torch 'optimum-onnx[onnxruntime]' ctranslate2
+	$(UV) pip install -q -p $(PEERS) torch 'optimum-onnx[onnxruntime]' ctranslate2 openvino
 	@touch $@
 
 # optimum-intel 2.4 fails beside optimum-onnx. Its export needs torch.jit.trace, which torch 2.16

@@ -12,9 +12,11 @@ from compress import DEMO_DATA, DEMO_MODEL
 from compress.errors import CompressError
 from compress.interventions import measures
 from compress.interventions.lab import Lab
+from compress.model.checkpoints.layout_detection import with_layout
 from compress.model.checkpoints.loading import load
 from compress.records.analysis import Condition, CutFinding, Row, Study, TokenType
-from compress.records.cuts import Cut, InputFormat, Matching
+from compress.records.cuts import Cut, Matching
+from compress.records.templates import InputTemplate
 
 __all__ = ["STUDIES", "Cut", "accuracy", "confidence", "find_cuts", "open_lab", "run_study"]
 
@@ -23,6 +25,8 @@ REDUNDANCY = "redundancy"
 BRIEF = ("attention", "heads", "fusion", "end-to-end")
 """These have a brief form, which `analyze` runs by default beside that one."""
 STUDIES = (REDUNDANCY, *BRIEF, "states", "tracing", "relevance", "errors", "probing")
+OF_NAMES = ("attention", "heads", "states", "tracing", "relevance", "probing")
+"""These follow the schema's names in the input."""
 
 
 def open_lab(
@@ -30,15 +34,16 @@ def open_lab(
     data: str | Path = DEMO_DATA,
     limit: int | None = None,
     work: str | Path | None = None,
-    input_format: InputFormat | None = None,
+    input_format: str | Path | InputTemplate | None = None,
     values: Matching = "exact",
 ) -> Lab:
     """Loads a model and the questions that it is studied on.
 
     Finished measurements are kept in the folder `work`, or else until the lab is gone.
     """
+    checkpoint = with_layout(load(str(model), input_format), Path(data), values)
     folder = Path(work or tempfile.mkdtemp())
-    lab = Lab(load(str(model), input_format), Path(data), folder, limit, values)
+    lab = Lab(checkpoint, Path(data), folder, limit, values)
     if work is None:
         weakref.finalize(lab, rmtree, folder, ignore_errors=True)
     return lab

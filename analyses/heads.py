@@ -67,7 +67,7 @@ def _mean_attention(
 def _column_attention_map(lab: Lab, question: int) -> Exhibit | None:
     """Shows where the first column that the gold query names attends, if it names any."""
     example, prompt = lab.examples[question], lab.prompts[question]
-    columns = [node for node in nodes(prompt, lab.vocabulary) if node.column and node.span]
+    columns = [node for node in nodes(prompt) if node.column and node.span]
     column = next((node for node in columns if node.name in example.query.lower()), None)
     if column is None:
         return None

@@ -75,7 +75,7 @@ def encode(model: T5, prompts: Sequence[Prompt], vocabulary: Vocabulary) -> Enco
     def encode_one(question: int) -> tuple[list[Name], dict[str, Tensor]]:
         prompt, rng = prompts[question], random.Random(question)
         states = model.normalise(forward.encode(model, Tokens.of([prompt])), model.encoder.norm)
-        spans = [list(node.span) for node in nodes(prompt, vocabulary) if node.span]
+        spans = [list(node.span) for node in nodes(prompt) if node.span]
         names = []
         for span in rng.sample(spans, min(_NAMES_PER_QUESTION, len(spans))):
             ids = [prompt.ids[position] for position in span]

@@ -47,7 +47,7 @@ def labelled_columns(
     lab: Lab, examples: Sequence[Example], prompts: Sequence[Prompt]
 ) -> LabelledColumns:
     """Measures where each column attends, and labels it by the gold query."""
-    by_question = column_attention(lab.model, prompts, lab.vocabulary)
+    by_question = column_attention(lab.model, prompts)
     questions, nodes = [], []
     for index, columns in enumerate(by_question):
         questions += [index] * len(columns.nodes)

@@ -1,6 +1,5 @@
 """The systems that a benchmark times: bundles, transformers, and the peers converted from it."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,8 +8,9 @@ from typing import Any
 from compress.bench.process import Backend, started
 from compress.data.tokens import MAX_NEW_TOKENS
 from compress.errors import CompressError
+from compress.export.stock.files import save_model
 from compress.model.checkpoints.loading import Checkpoint
-from compress.records.cuts import GREEDY, Decoding, Device
+from compress.records.cuts import GREEDY, Decoding, Device, LibraryFormat
 from compress.records.manifest import Manifest
 
 BUNDLE = "bundle"
@@ -84,13 +84,7 @@ def blocked_by_prefix(checkpoint: Checkpoint) -> dict[str, str]:
 
 def transformers(checkpoint: Checkpoint, folder: Path, device: Device) -> Backend:
     """Saves the merged checkpoint into `folder`, and returns the backend that runs it there."""
-    checkpoint.original.save_pretrained(folder)
-    checkpoint.tokenizer.save_pretrained(folder)
-    # transformers 5 writes these two in ways that version 4, which optimum needs, misreads.
-    _update_json(
-        folder / "config.json", tie_word_embeddings=checkpoint.original.config.scale_decoder_outputs
-    )
-    _update_json(folder / "tokenizer_config.json", extra_special_tokens={})
+    save_model(checkpoint.original, checkpoint, folder)
     name = "transformers fp16" if device == "cuda" else "transformers fp32"
     return Backend(name, "transformers", folder, [*folder.glob("*.safetensors")], _LIMIT)
 
@@ -109,21 +103,53 @@ def peers(
         except CompressError as error:
             not_run[peer.library] = str(error)
             continue
-        for variant in peer.variants:
-            converted.append(
-                Backend(
-                    name=f"{peer.library} {variant.precision}",
-                    loader=peer.library,
-                    folder=source.folder,
-                    weights=sorted((source.folder / variant.subfolder).iterdir()),
-                    options=_LIMIT | peer.options | variant.options,
-                    python=python,
-                )
-            )
+        converted += [_converted(peer, each, source.folder, python) for each in peer.variants]
     if device == "cuda":
         options = _LIMIT | {"compiled": True}
         converted.append(replace(source, name="transformers fp16, compiled", options=options))
     return converted, not_run
+
+
+def optimum_int8(source: Backend, python: Path) -> Backend:
+    """optimum's own int8 export of the `transformers` backend's checkpoint."""
+    peer = _PEERS["cpu"][0]
+    return _converted(
+        peer, peer.variants[-1], source.folder, _convert(peer, source.folder, [python])
+    )
+
+
+def exported(name: LibraryFormat, folder: Path, python: Path) -> Backend:
+    """A folder that `prune --format` wrote, in its own library."""
+    loader = {"optimum": "optimum_folder", "transformers": "transformers"}[name]
+    weights = [*folder.glob("*.onnx*"), *folder.glob("*.safetensors")]
+    return Backend(f"pruned, in {name}", loader, folder, weights, _LIMIT, python)
+
+
+def check_optimum(python: Path | None) -> Path:
+    """Refuses a Python that cannot run optimum's ONNX models, and says how to make one."""
+    reason = "Name one with --peers."
+    if python is not None:
+        try:
+            with started(Backend(str(python), "import_optimum", Path(), python=python)):
+                return python
+        except (CompressError, OSError) as error:
+            reason = f"{error}."
+    raise CompressError(
+        f"--format optimum needs a Python that has optimum, to check what is written. {reason} In "
+        "compress's source folder, `make peers` makes one at .venv-peers/bin/python. Elsewhere, "
+        "run `pip install torch 'optimum-onnx[onnxruntime]'` in a new environment of Python 3.13."
+    )
+
+
+def _converted(peer: _Peer, variant: _Variant, folder: Path, python: Path) -> Backend:
+    return Backend(
+        name=f"{peer.library} {variant.precision}",
+        loader=peer.library,
+        folder=folder,
+        weights=sorted((folder / variant.subfolder).iterdir()),
+        options=_LIMIT | peer.options | variant.options,
+        python=python,
+    )
 
 
 def _convert(peer: _Peer, folder: Path, pythons: Sequence[Path]) -> Path:
@@ -137,7 +163,3 @@ def _convert(peer: _Peer, folder: Path, pythons: Sequence[Path]) -> Path:
         except CompressError as error:
             reasons.append(str(error))
     raise CompressError("; ".join(dict.fromkeys(reasons)))
-
-
-def _update_json(path: Path, **entries: object) -> None:
-    path.write_text(json.dumps(json.loads(path.read_bytes()) | entries))

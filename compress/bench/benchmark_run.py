@@ -19,17 +19,20 @@ from compress.bench.process import Backend, Reply, WorkerProcess, started
 from compress.bench.worker import Question
 from compress.data import sampling
 from compress.data.example import Example
-from compress.data.serialise import serialise
+from compress.data.serialise import Prompt
 from compress.data.tokens import Vocabulary
+from compress.decoding.postprocess import postprocess
 from compress.errors import CompressError
 from compress.progress import track
-from compress.records.cuts import Device, Matching
+from compress.records.cuts import Device
 from compress.records.scores import Verdict
 from compress.records.timing import System
 from compress.scoring.scorer import Scorer, compare, summarise
 
 _QUESTIONS_PER_TURN = 10
 """A system answers this many before the next one's turn."""
+_ANSWERS_AT_A_TIME = 8
+"""A batch runs until its longest answer ends, so a larger one gains nothing."""
 _TRIAL_QUESTIONS = 9
 """Asked to choose a thread count. The first of them only warms up."""
 _SETTLE_SECONDS = 0.05
@@ -65,17 +68,18 @@ class BenchmarkRun:
     def __init__(
         self,
         examples: Sequence[Example],
+        prompts: Sequence[Prompt],
         vocabulary: Vocabulary,
         device: Device,
-        matching: Matching,
     ) -> None:
-        self.device = device
+        """The prompts, one for each example, are what the peers are given."""
+        self.device, self._vocabulary = device, vocabulary
         self.order = random.Random(sampling.SEED).sample(range(len(examples)), len(examples))
         """For each question as it is asked, its index in the given examples."""
         self.examples = [examples[index] for index in self.order]
-        prompts = serialise(self.examples, vocabulary, matching)
         self.questions: list[Question] = []
-        for example, prompt in zip(self.examples, prompts, strict=True):
+        for index in self.order:
+            example, prompt = examples[index], prompts[index]
             request = (example.question, example.database, example.schema)
             self.questions.append({"text": prompt.text, "request": to_jsonable_python(request)})
         self._is_first = _first_on_database(self.examples)
@@ -95,7 +99,32 @@ class BenchmarkRun:
                         time.sleep(_SETTLE_SECONDS)
                     for question in turn:
                         timings.add(process.ask([question]))
+        for backend, timings in zip(backends, results, strict=True):
+            timings.answers = self._as_sql(backend, timings.answers)
         return results
+
+    def answers(self, backend: Backend, threads: int, title: str) -> list[str]:
+        """The backend's SQL for the examples in their given order, batched and untimed."""
+        questions = sorted(self.questions, key=lambda question: len(question["text"]))
+        by_text = {}
+        with self._warmed_up(backend, threads, batched=True) as process:
+            for batch in track(list(itertools.batched(questions, _ANSWERS_AT_A_TIME)), title):
+                for question, answer in zip(batch, process.ask(batch).answers, strict=True):
+                    by_text[question["text"]] = answer.sql
+        outputs = [by_text[question["text"]] for question in self.questions]
+        return self.in_given_order(self._as_sql(backend, outputs))
+
+    def in_given_order[T](self, results: Sequence[T]) -> list[T]:
+        """Undoes the shuffle of the questions."""
+        turns = sorted(range(len(self.order)), key=self.order.__getitem__)
+        return [results[turn] for turn in turns]
+
+    def _as_sql(self, backend: Backend, outputs: list[str]) -> list[str]:
+        """A peer gives the model's raw output, from which the SQL is still to be taken."""
+        if backend.loader == "bundle":
+            return outputs
+        answered = zip(self.examples, outputs, strict=False)
+        return [postprocess(text, each.schema, self._vocabulary).sql for each, text in answered]
 
     def best_threads(self, backend: Backend, max_threads: int) -> int:
         """The faster of one thread and `max_threads`. Small matrix products can favour one."""

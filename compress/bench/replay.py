@@ -12,6 +12,7 @@ import numpy as np
 from compress.data.serialise import Prompt
 from compress.decoding.greedy import OutputLayer
 from compress.decoding.speculative.drafter import DraftTree
+from compress.decoding.speculative.head_model import Encoded
 from compress.records.cuts import Device
 from compress.runtime.bundle_files import BundleFiles
 from compress.runtime.cpu import CpuBackend
@@ -95,6 +96,9 @@ class _ForcedDecodeState:
     @property
     def done(self) -> bool:
         return not self._remaining
+
+    def begin(self, encoded: Encoded | None) -> None:
+        """Its first tree needs no draft model."""
 
     def advance(self, chosen: list[int], finals: np.ndarray, output: OutputLayer) -> list[int]:
         """Accepts a fixed number of the draft's tokens, and returns their nodes."""

@@ -22,7 +22,7 @@ from compress.model.batches import teacher_forced_batches
 from compress.model.checkpoints.loading import Checkpoint, load
 from compress.progress import track
 from compress.records.cuts import GREEDY, Decoding, Device, Plan
-from compress.records.manifest import DEMO_NAME, DRAFT_MODEL, DraftModel, Manifest
+from compress.records.manifest import DEMO_NAME, Manifest
 from compress.records.run import Run
 from compress.records.timing import Benchmark, System
 from compress.runtime.bundle_files import BundleFiles
@@ -85,7 +85,8 @@ def benchmark(
         raise CompressError(f"The bundle was not made from {checkpoint.name}. Name its --model.")
 
     timed = _sample(unseen or examples, config.limit)
-    run = BenchmarkRun(timed, checkpoint.vocabulary, config.device, manifest.matching)
+    prompts = serialise(timed, checkpoint.vocabulary, manifest.matching)
+    run = BenchmarkRun(timed, prompts, checkpoint.vocabulary, config.device)
     untimed = [example for example in examples if example not in run.examples]
     if config.shape:
         checkpoint = shapes.random_checkpoint(checkpoint, config.shape)
@@ -150,9 +151,11 @@ def _export_unpruned(
     calibration_batches = teacher_forced_batches(
         list(zip(prompts, answers, strict=True)), checkpoint.model.start
     )
-    draft_model = DraftModel.read(like / DRAFT_MODEL)
+    contents = BundleFiles(like)
+    draft_model, draft_head = contents.draft_model, contents.draft_head
     if checkpoint.name in shapes.SHAPES:  # The linker reads embeddings of the model's own width.
         draft_model = draft_model.model_copy(update={"linker": {}, "choices": {}})
+        draft_head = None
     plan = Plan(
         target=manifest.target, precision=manifest.precision, decoding=manifest.decoding, cuts=()
     )
@@ -165,6 +168,7 @@ def _export_unpruned(
         calibration_batches,
         folder,
         manifest.matching,
+        draft_head,
     )
 
 
@@ -234,6 +238,7 @@ def _ablations(bundle: Path, unpruned: Path) -> list[Backend]:
         backends.bundle("clean, drafts alone", unpruned, shortlist=False),
         backends.bundle("pruning alone", bundle, shortlist=False, drafts=False),
         backends.bundle("bundle without the focus", bundle, focus=False),
+        backends.bundle("bundle without the draft head", bundle, draft_head=False),
         backends.bundle("bundle without the shortlist", bundle, shortlist=False),
     ]
 

@@ -67,6 +67,21 @@ def transformers(
 def optimum(
     folder: Path, threads: int, batched: bool, device: str, limit: int, int8: bool
 ) -> Predictor:
+    """Loads optimum's own export of the checkpoint."""
+    model = _optimum_model(folder / ("onnx-int8" if int8 else "onnx"), threads, device)
+    return _generate_predictor(model, folder, limit)
+
+
+def optimum_folder(folder: Path, threads: int, batched: bool, device: str, limit: int) -> Predictor:
+    """Loads a folder that `prune --format optimum` wrote."""
+    return _generate_predictor(_optimum_model(folder, threads, device), folder, limit)
+
+
+def import_optimum(folder: Path) -> None:
+    from optimum.onnxruntime import ORTModelForSeq2SeqLM  # noqa: F401
+
+
+def _optimum_model(exported: Path, threads: int, device: str) -> Any:
     import onnxruntime
     import torch
     from optimum.onnxruntime import ORTModelForSeq2SeqLM
@@ -74,14 +89,13 @@ def optimum(
     torch.set_num_threads(1)  # It only picks tokens here, and its idle threads would spin.
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    exported = folder / ("onnx-int8" if int8 else "onnx")
     provider = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}[device]
     model = ORTModelForSeq2SeqLM.from_pretrained(
         exported, provider=provider, session_options=options
     )
     if model.providers[0] != provider:
         raise RuntimeError(f"onnxruntime could not use its {provider}")
-    return _generate_predictor(model, folder, limit)
+    return model
 
 
 def convert_optimum(folder: Path, int8: bool) -> None:

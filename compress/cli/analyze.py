@@ -8,7 +8,7 @@ from typer import Context, Option
 
 from compress import DEMO_DATA, DEMO_MODEL
 from compress.cli.options import Device, Fuzzy, InputFormat, Limit, Model, NoValues, matching
-from compress.errors import CompressWarning
+from compress.errors import CompressError, CompressWarning
 
 _MIN_HELD_OUT = 200
 """With fewer held-out questions, the command warns."""
@@ -57,9 +57,10 @@ def analyze(
     if data is None:
         data = Path(run.read_sources().data) if run.analysis.exists() else DEMO_DATA
     context.with_resource(joined(device))
-    lab = open_lab(
-        model, data, limit, run.work, input_format, matching(no_values, fuzzy) or "exact"
-    )
+    stored_format = run.read_analysis().subject.input_format if run.analysis.exists() else None
+    value_matching = matching(no_values, fuzzy) or "exact"
+    lab = open_lab(model, data, limit, run.work, input_format or stored_format, value_matching)
+    names = _that_apply(names, lab.vocabulary.template.columns is not None, studies)
     _warn_if_too_few(len(lab.held_out))
     with run.locked():
         results = {}
@@ -90,6 +91,17 @@ def analyze(
             analysis.write(run.analysis)
         page.write(run)
     terminal.show_analysis(analysis, run)
+
+
+def _that_apply(names: list[str], shows_schema: bool, asked_for: str | None) -> list[str]:
+    """Where a layout shows the model no schema, the studies of its names are left out."""
+    from analyses import OF_NAMES
+
+    if shows_schema:
+        return names
+    if asked_for not in (None, "all") and (lacking := [n for n in names if n in OF_NAMES]):
+        raise CompressError(f"The study {lacking[0]} needs an input layout that shows the schema.")
+    return [name for name in names if name not in OF_NAMES]
 
 
 def _warn_if_too_few(held_out: int) -> None:

@@ -83,7 +83,7 @@ def evaluate(
             constrained=constrained,
             literals=literals,
         )
-        outcomes = _generate(model or DEMO_MODEL, examples, options, device, input_format)
+        outcomes = _generate(model or DEMO_MODEL, data, examples, options, device, input_format)
         answers = [asdict(outcome.answer) | {"cut_off": outcome.cut_off} for outcome in outcomes]
 
     verdicts, component_matches = [], []
@@ -123,6 +123,7 @@ def _warn(message: str) -> None:
 
 def _generate(
     model: str,
+    data: Path,
     examples: "Sequence[Example]",
     options: "EngineOptions",
     device: Device,
@@ -130,21 +131,26 @@ def _generate(
 ) -> "list[Outcome]":
     """Answers the examples with a bundle or a checkpoint. Only a checkpoint imports torch."""
     from compress.progress import track
-    from compress.records.manifest import is_bundle
+    from compress.records.manifest import Manifest, is_bundle
+    from compress.records.templates import find_format
 
     requests = [(example.question, example.database, example.schema) for example in examples]
     if is_bundle(Path(model)):
+        if input_format and find_format(input_format) != Manifest.of(Path(model)).input_format:
+            raise CompressError(f"{model} was made for another input layout than {input_format}.")
         from compress.runtime.engine import Engine
         from compress.runtime.translator import default_threads
 
         engine = Engine(Path(model), 1, options, device)
         outcomes = engine.answer_many(requests, default_threads())
     else:
+        from compress.model.checkpoints.layout_detection import with_layout
         from compress.model.checkpoints.loading import load
         from compress.model.device import use
         from compress.model.inference.backend import checkpoint_pipeline
 
         use(device)
-        pipeline = checkpoint_pipeline(load(model, input_format), options)
+        checkpoint = with_layout(load(model, input_format), data, options.matching or "exact")
+        pipeline = checkpoint_pipeline(checkpoint, options)
         outcomes = pipeline.answer_many(requests, 1)
     return list(track(outcomes, "Answering", len(examples)))

@@ -52,6 +52,7 @@ def finetune(
     if align and no_values:
         raise CompressError("--align reads the tables' cells, which --no-values forbids.")
 
+    from compress.model.checkpoints.layout_detection import with_layout
     from compress.model.checkpoints.loading import load
     from compress.model.parallel.distributed import joined
     from compress.progress import console
@@ -67,6 +68,7 @@ def finetune(
     loading_started = time.monotonic()
     checkpoint = load(model, input_format)
     loading_seconds = time.monotonic() - loading_started
+    checkpoint = with_layout(checkpoint, data, value_matching, must_fit=False)
     # The tuned model is loaded again to be scored, which takes about as long.
     saving_seconds = min(loading_seconds, _MAX_SAVING_SHARE * 60 * (minutes or 0))
     budget = Budget(minutes, started, saving_seconds) if minutes else None

@@ -7,6 +7,7 @@ from typer import Option
 
 from compress.errors import CompressError
 from compress.records.cuts import MAX_BEAMS
+from compress.records.templates import FORMAT_NAMES
 
 Beams = Annotated[
     int | None,
@@ -22,8 +23,11 @@ Constrained = Annotated[
 Data = Annotated[Path, Option(help="A folder of databases and questions.", show_default="the demo")]
 Device = Annotated[Literal["cpu", "cuda"], Option(help="Where the model runs.")]
 InputFormat = Annotated[
-    Literal["picard", "unifiedskg"] | None,
-    Option(help="The model's input layout.", show_default="picard, or the checkpoint's own"),
+    str | None,
+    Option(
+        help=f"The model's input layout: a template file, or one of {', '.join(FORMAT_NAMES)}.",
+        show_default="the checkpoint's own, or the one that fits it best",
+    ),
 ]
 Model = Annotated[
     str, Option(help="A T5 or a PEFT adapter: folder or hub name.", show_default="the demo")

@@ -1,12 +1,18 @@
 """`compress prune`"""
 
+import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Context, Exit, Option
 
 from compress.cli.options import Beams, Constrained, Device
 from compress.errors import CompressError
+from compress.records.cuts import CONSTRAINED, GREEDY, LibraryFormat, Plan, check
+
+if TYPE_CHECKING:
+    from compress.pruning.formats.job import FormatJob
+    from compress.records.run import Run
 
 MISSED = 3
 """The exit status when the bundle misses the budget."""
@@ -27,12 +33,18 @@ def prune(
         Literal["cpu", "cuda"] | None,
         Option(help="What the bundle is for.", show_default="the plan's, or else the device"),
     ] = None,
+    output_format: Annotated[
+        Literal["bundle", "optimum", "transformers"],
+        Option("--format", help="Write a bundle, or a folder that this library opens."),
+    ] = "bundle",
+    peers: Annotated[
+        Path | None, Option(help="For --format optimum, a Python that has optimum-onnx.")
+    ] = None,
     beams: Beams = None,
     constrained: Constrained = None,
     device: Device = "cpu",
 ) -> None:
     """Cut what the budget allows, export a bundle, and check it against the unpruned model."""
-    from compress.records.cuts import CONSTRAINED, Plan, check
     from compress.records.run import Run
 
     if not 0 <= budget <= 100:
@@ -45,11 +57,20 @@ def prune(
     subject = analysis.subject
     if given:
         check(given.cuts, subject.shape)
+    python = Path(sys.executable)
+    if output_format != "bundle":
+        given = _for_library(output_format, given, target, baselines, beams, constrained)
+        target, constrained = "cpu", False
+    if output_format == "optimum":
+        from compress.bench.backends import check_optimum
+
+        python = check_optimum(peers)
 
     from analyses import REDUNDANCY, find_cuts
     from compress.interventions.lab import Lab
     from compress.model.checkpoints.loading import load
     from compress.model.parallel.distributed import joined
+    from compress.pruning.formats.job import FormatJob
     from compress.pruning.job import PruneConfig, PruneJob
     from compress.report import page, terminal
     from compress.runtime.sessions import check_cuda
@@ -86,8 +107,51 @@ def prune(
             studies = analysis.studies | {REDUNDANCY: study}
             update = {"subject": lab.subject, "studies": studies, "cut_findings": cut_findings}
             analysis.model_copy(update=update).write(run_folder.analysis)
-        result = PruneJob(lab, run_folder, config).run()
-        page.write(run_folder)
-    terminal.show_prune_result(result, run_folder)
-    if not result.met:
+        if output_format == "bundle":
+            result = PruneJob(lab, run_folder, config).run()
+            page.write(run_folder)
+            terminal.show_prune_result(result, run_folder)
+            met = result.met
+        else:
+            met = _write_for_library(
+                FormatJob(lab, run_folder, config, output_format, python), run_folder
+            )
+    if not met:
         raise Exit(MISSED)
+
+
+def _for_library(
+    name: LibraryFormat,
+    plan: Plan | None,
+    target: str | None,
+    baselines: bool,
+    beams: int | None,
+    constrained: bool | None,
+) -> Plan | None:
+    """Refuses what only a bundle can do, and gives the plan as the format will hold it."""
+    from compress.pruning.formats.limits import check_plan
+
+    for option, is_given in (
+        ("--target cuda", target == "cuda"),
+        ("--baselines", baselines),
+        ("--beams", beams not in (None, 1)),
+        ("--constrained", constrained),
+    ):
+        if is_given:
+            raise CompressError(f"{option} is for a bundle, and not for --format {name}.")
+    if plan is None:
+        return None
+    check_plan(plan, name)
+    plan = plan.retargeted("cpu").model_copy(update={"decoding": GREEDY})
+    return plan.model_copy(update={"precision": "fp32"}) if name == "transformers" else plan
+
+
+def _write_for_library(job: "FormatJob", run: "Run") -> bool:
+    """Returns whether the budget was met."""
+    from compress.report import card, terminal
+
+    files, plan, result = job.run()
+    folder = run.install_export(files, plan, result, card.model_card(result, plan))
+    job.discard_exports()
+    terminal.show_export_result(result, folder)
+    return result.verdict.met

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from itertools import product
 from typing import Literal, NamedTuple
 
-from compress.data.serialise import Prompt, nodes
+from compress.data.serialise import Prompt, nodes, question_offsets
 from compress.data.tokens import Vocabulary
 from compress.db.schema import ColumnName
 from compress.db.words import STOP_WORDS, words
@@ -47,7 +47,7 @@ def text_match(name: str, question: str) -> Match:
 def pairs(prompt: Prompt, vocabulary: Vocabulary) -> dict[str, list[tuple[Item, Item]]]:
     """Groups every ordered pair of the prompt's items by relation, such as "qc_default"."""
     question_words = list(re.finditer(r"[^\W_]+", prompt.question))
-    _, offsets = vocabulary.encode_with_offsets(prompt.question)
+    offsets = question_offsets(prompt, vocabulary)
     items = []
     for position, word in enumerate(question_words):
         span = [
@@ -56,7 +56,7 @@ def pairs(prompt: Prompt, vocabulary: Vocabulary) -> dict[str, list[tuple[Item, 
             if start < word.end() and end > word.start()
         ]
         items.append(Item("q", span, word=position))
-    for node in nodes(prompt, vocabulary):
+    for node in nodes(prompt):
         if node.column is None:
             items.append(Item("t", node.span, table=node.table.lower()))
         else:

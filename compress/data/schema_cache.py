@@ -32,7 +32,15 @@ class CacheLayout(NamedTuple):
     """For each token of the prompt, its index in this sequence."""
 
 
-def cache_layout(ids: list[int], text_length: int, cached: CachedSchema | None) -> CacheLayout:
+def token_positions(length: int, text_length: int, question_last: bool) -> np.ndarray:
+    """Where the model reads each of a prompt's tokens, of which the question's are listed first."""
+    positions = np.arange(length)
+    return (positions - text_length) % length if question_last else positions
+
+
+def cache_layout(
+    ids: list[int], text_length: int, cached: CachedSchema | None, question_last: bool
+) -> CacheLayout:
     """Lays out a prompt's tokens. Without `cached`, its schema is cached as it stands."""
     if cached is None:
         cached = CachedSchema(tuple(ids[text_length:]), list(range(len(ids) - text_length)))
@@ -41,5 +49,5 @@ def cache_layout(ids: list[int], text_length: int, cached: CachedSchema | None) 
     rows = sources + len(fresh)
     rows[fresh] = np.arange(len(fresh))
     positions = np.full(len(fresh) + len(cached.ids), ABSENT)
-    positions[rows] = np.arange(len(ids))
+    positions[rows] = token_positions(len(ids), text_length, question_last)
     return CacheLayout([ids[position] for position in fresh], cached.ids, positions, rows)

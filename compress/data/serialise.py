@@ -1,18 +1,22 @@
-"""The model's input: question | db_id | table : column , column ( value , value ) | ..."""
+"""The model's input: a question and a schema, as the checkpoint's template lays them out."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from compress.data.example import Example
-from compress.data.schema_cache import ABSENT, CachedSchema
+from compress.data.rendering import Key, Piece, Renderer, tokenise
+from compress.data.schema_cache import ABSENT, CachedSchema, token_positions
 from compress.data.tokens import Vocabulary
 from compress.data.values import Matches, ValueIndex
 from compress.db.schema import Schema, Table
 from compress.errors import CompressError
 from compress.records.cuts import Matching
+from compress.records.templates import InputTemplate, template_of
 
 TRAINED_INPUT_TOKENS = 512
 """The longest input that Spider models are trained on."""
@@ -20,13 +24,10 @@ MAX_TOKENS = 4096
 """Attention's time and memory grow with the square of the input, so longer inputs are refused."""
 
 _MAX_QUESTION_CHARACTERS = 4000
-_LEADS = {"picard": "", "unifiedskg": " ; structured knowledge:"}
-"""What stands between the question and the schema."""
 
 Shown = Mapping[int, Sequence[int]]
 """The part of a schema that filtering keeps: column positions by table position."""
-_NodeName = tuple[str, str | None]
-"""A table, and one of its columns or None."""
+_Tokenised = Sequence[tuple[Piece, list[int]]]
 
 
 @dataclass(frozen=True)
@@ -50,66 +51,66 @@ class Prompt:
     schema: Schema
     ids: list[int]
     text_length: int
-    """The first `text_length` tokens are the question, section T. The rest, through `</s>`, are the
-    schema, section S."""
+    """The first `text_length` tokens are the question's section, T, and the rest the schema's, S.
+
+    That is so even where the model reads the question last. Attention knows the order of tokens
+    only by their `positions`.
+    """
     values: Matches
     """The cell values that the question mentions, which are shown beside their columns."""
     focused: bool = False
     """Whether schema filtering narrowed its schema for this question."""
-    lead: str = ""
-    """The input format's text between the question and the schema."""
+    template: InputTemplate = field(default_factory=lambda: template_of("picard"), repr=False)
+    pieces: _Tokenised = field(default=(), repr=False, compare=False)
+    """Of the section S, with their tokens."""
     node: tuple[int, ...] = ()
     """In a study, the positions of the self-node's tokens."""
     cached: CachedSchema | None = field(default=None, repr=False, compare=False)
 
     @property
+    def question_last(self) -> bool:
+        return self.template.sections.question_last
+
+    @property
+    def positions(self) -> np.ndarray:
+        return token_positions(len(self.ids), self.text_length, self.question_last)
+
+    @property
+    def input_ids(self) -> list[int]:
+        """The tokens in the order in which they are read, as other libraries take them."""
+        return [self.ids[index] for index in self.positions.argsort()]
+
+    @property
     def text(self) -> str:
-        pieces = _pieces(self.lead, self.schema, self.values)
-        return self.question + "".join(piece.text for piece in pieces)
-
-
-class _Piece(NamedTuple):
-    text: str
-    node: _NodeName | None
-    """The node that it spells, if any."""
-    place: tuple[str, ...] | None
-    """What it is known by in any part of the same schema. Matched values have no place."""
+        before, after = self.template.around_question(self.schema.db_id)
+        pieces = Renderer(self.template, self.schema).pieces(self.schema, self.values)
+        sections = [before + self.question + after, "".join(piece.text for piece in pieces)]
+        return "".join(reversed(sections) if self.question_last else sections)
 
 
 class _Located(NamedTuple):
-    """A schema's tokens without values, and where the piece of each place is among them."""
+    """A schema's tokens without values, and where each piece's start among them."""
 
     ids: tuple[int, ...]
-    spans: dict[tuple[str, ...] | None, range]
+    pieces: dict[Key | None, tuple[int, list[int]]]
 
 
-def _pieces(lead: str, schema: Schema, values: Matches) -> Iterator[_Piece]:
-    """The text after the question, in pieces."""
-    yield _Piece(f"{lead} | {schema.db_id}", None, ())
-    for table_index, table in enumerate(schema.tables):
-        name = table.name
-        yield _Piece(" |", None, ("before table", name))
-        yield _Piece(f" {name.lower()}", (name, None), ("table", name))
-        for column_index, column in enumerate(table.columns):
-            if column_index:
-                yield _Piece(" ,", None, ("before column", name, column))
-            else:
-                yield _Piece(" :", None, ("after table", name))
-            yield _Piece(f" {column.lower()}", (name, column), ("column", name, column))
-            if (table_index, column_index) in values:
-                yield _Piece(f" ( {' , '.join(values[table_index, column_index])} )", None, None)
-
-
-def nodes(prompt: Prompt, vocabulary: Vocabulary) -> list[Node]:
-    """Every table and column of the prompt, in order, with the positions of its tokens."""
+def nodes(prompt: Prompt) -> list[Node]:
+    """Every table and column of the prompt, in order, with the indices of its tokens."""
     schema_nodes, start = [], prompt.text_length
-    for text, name, _ in _pieces(prompt.lead, prompt.schema, prompt.values):
-        end = start + len(vocabulary.encode(text))
-        if name:
-            table, column = name
-            schema_nodes.append(Node(table, column, range(start, end)))
-        start = end
+    for piece, ids in prompt.pieces:
+        if piece.node:
+            schema_nodes.append(Node(*piece.node, range(start, start + len(ids))))
+        start += len(ids)
     return schema_nodes
+
+
+def question_offsets(prompt: Prompt, vocabulary: Vocabulary) -> list[tuple[int, int]]:
+    """For the prompt's first tokens, their starts and ends, counted from the question's start."""
+    before, after = prompt.template.around_question(prompt.schema.db_id)
+    _, offsets = vocabulary.encode_with_offsets(before + prompt.question + after)
+    special = [] if prompt.question_last else [(0, 0)] * len(vocabulary.begin)
+    return special + [(start - len(before), end - len(before)) for start, end in offsets]
 
 
 def narrowed(schema: Schema, values: Matches, shown: Shown) -> tuple[Schema, Matches]:
@@ -124,7 +125,7 @@ def narrowed(schema: Schema, values: Matches, shown: Shown) -> tuple[Schema, Mat
         for (table_index, column_index), cells in values.items()
         if column_index in shown.get(table_index, ())
     }
-    return Schema(schema.db_id, tuple(tables), views=schema.views), kept_values
+    return schema.restricted_to(tuple(tables)), kept_values
 
 
 def checked_question(question: object) -> str:
@@ -159,18 +160,16 @@ class Serialiser:
     ) -> None:
         """`max_tokens` may exceed `MAX_TOKENS` if each prompt is then narrowed."""
         self.schema, self._max_tokens = schema, max_tokens
-        self._vocabulary, self._lead = vocabulary, _LEADS[vocabulary.input_format]
-        # T5 tokenises word by word, so pieces cut at spaces join up to the whole text's tokens.
-        self._piece_ids = {
-            piece.text: vocabulary.encode(piece.text) for piece in _pieces(self._lead, schema, {})
-        }
-        self._schema_ids = self._encode(schema, {})
-        self._whole = self._locate(schema)
-        self._check_length(len(self._schema_ids), max_tokens)
+        self._vocabulary, self._template = vocabulary, vocabulary.template
+        self._renderer = Renderer(vocabulary.template, schema)
+        self._whole_pieces = self._tokenise(schema, {})
+        self._whole = _locate(self._whole_pieces)
+        self._check_length(len(self._whole.ids), max_tokens)
         if max_tokens > MAX_TOKENS:
             # No narrowing splits a table, so fail before the scan for values, which can be long.
             widest = max(schema.tables, key=lambda table: len(table.columns))
-            self._check_length(len(self._encode(Schema(schema.db_id, (widest,)), {})), MAX_TOKENS)
+            alone = self._tokenise(Schema(schema.db_id, (widest,)), {})
+            self._check_length(len(_locate(alone).ids), MAX_TOKENS)
         self.index = ValueIndex(schema, database, matching)
 
     def prompt(self, question: str, values: Matches | None = None) -> Prompt:
@@ -179,22 +178,15 @@ class Serialiser:
             question = checked_question(question)
             values = self.index.match(question)
         question = question.strip()
-        question_ids = self._vocabulary.encode(question)
-        if not question_ids:
-            raise CompressError("The question is empty.")
-        ids = question_ids + (self._encode(self.schema, values) if values else self._schema_ids)
-        self._check_length(len(ids), self._max_tokens)
-        cached = self._cached(self.schema, values)
-        return Prompt(
-            question, self.schema, ids, len(question_ids), values, lead=self._lead, cached=cached
-        )
+        prompt = self._prompt(question, self._encode_question(question), self.schema, values)
+        self._check_length(len(prompt.ids), self._max_tokens)
+        return prompt
 
     def narrow(self, prompt: Prompt, shown: Shown) -> Prompt:
         """The prompt with only the shown tables and columns."""
         schema, values = narrowed(prompt.schema, prompt.values, shown)
-        ids = prompt.ids[: prompt.text_length] + self._encode(schema, values)
-        cached = self._cached(schema, values)
-        return replace(prompt, schema=schema, ids=ids, values=values, focused=True, cached=cached)
+        question_ids = prompt.ids[: prompt.text_length]
+        return replace(self._prompt(prompt.question, question_ids, schema, values), focused=True)
 
     def fit(self, prompt: Prompt, shown: Shown, ranking: Sequence[int], room: int) -> Prompt:
         """Narrows the prompt to `shown`, and drops tables until it has at most `room` tokens.
@@ -216,39 +208,56 @@ class Serialiser:
         self._check_length(len(fitted.ids), MAX_TOKENS)
         return fitted
 
-    def _encode_piece(self, text: str) -> list[int]:
-        return self._piece_ids.get(text) or self._vocabulary.encode(text)
+    def _encode_question(self, question: str) -> list[int]:
+        """The tokens of the section T."""
+        vocabulary = self._vocabulary
+        if not vocabulary.encode(question):
+            raise CompressError("The question is empty.")
+        before, after = self._template.around_question(self.schema.db_id)
+        ids = vocabulary.encode_as_is(before + question + after)
+        if self._template.sections.question_last:
+            return [*ids, vocabulary.end]
+        return [*vocabulary.begin, *ids]
 
-    def _encode(self, schema: Schema, values: Matches) -> list[int]:
-        """The tokens of section S, through `</s>`."""
-        ids = [
-            token
-            for piece in _pieces(self._lead, schema, values)
-            for token in self._encode_piece(piece.text)
-        ]
-        return [*ids, self._vocabulary.end]
+    def _tokenise(self, schema: Schema, values: Matches) -> _Tokenised:
+        """The section S, with the special tokens at its end of the input."""
+        pieces = tokenise(self._renderer.pieces(schema, values), self._vocabulary)
+        special = Piece("", ("special",))
+        if self._template.sections.question_last:
+            return [(special, self._vocabulary.begin), *pieces]
+        return [*pieces, (special, [self._vocabulary.end])]
 
-    def _locate(self, schema: Schema) -> _Located:
-        ids: list[int] = []
-        spans = {}
-        for text, _, place in _pieces(self._lead, schema, {}):
-            start = len(ids)
-            ids += self._encode_piece(text)
-            spans[place] = range(start, len(ids))
-        return _Located((*ids, self._vocabulary.end), spans)
+    def _prompt(
+        self, question: str, question_ids: list[int], schema: Schema, values: Matches
+    ) -> Prompt:
+        is_whole = schema is self.schema and not values
+        pieces = self._whole_pieces if is_whole else self._tokenise(schema, values)
+        return Prompt(
+            question,
+            schema,
+            question_ids + [token for _, ids in pieces for token in ids],
+            len(question_ids),
+            values,
+            template=self._template,
+            pieces=pieces,
+            cached=self._cached(schema, pieces),
+        )
 
-    def _cached(self, shown: Schema, values: Matches) -> CachedSchema:
+    def _cached(self, shown: Schema, pieces: _Tokenised) -> CachedSchema:
         """Finds the shown schema's tokens in the whole one.
 
         A whole schema that is longer than the model was trained on would mislead it, so the shown
         one then takes its place.
         """
-        too_long = len(self._schema_ids) > TRAINED_INPUT_TOKENS and shown is not self.schema
-        ids, spans = self._locate(shown) if too_long else self._whole
+        whole = self._whole
+        if len(whole.ids) > TRAINED_INPUT_TOKENS and shown is not self.schema:
+            whole = _locate(self._tokenise(shown, {}))
         sources: list[int] = []
-        for text, _, place in _pieces(self._lead, shown, values):
-            sources += spans.get(place) or [ABSENT] * len(self._encode_piece(text))
-        return CachedSchema(ids, [*sources, len(ids) - 1])
+        for piece, ids in pieces:
+            # A piece can have other tokens once its neighbour is gone.
+            start, whole_ids = whole.pieces.get(piece.key, (0, None))
+            sources += range(start, start + len(ids)) if ids == whole_ids else [ABSENT] * len(ids)
+        return CachedSchema(whole.ids, sources)
 
     def _check_length(self, length: int, limit: int) -> None:
         if length > limit:
@@ -256,6 +265,15 @@ class Serialiser:
                 f"The question and the schema of {self.schema.db_id} take {length:,} tokens; "
                 f"the limit is {limit:,}."
             )
+
+
+def _locate(pieces: _Tokenised) -> _Located:
+    all_ids: list[int] = []
+    located = {}
+    for piece, ids in pieces:
+        located[piece.key] = (len(all_ids), ids)
+        all_ids += ids
+    return _Located(tuple(all_ids), located)
 
 
 def serialise(

@@ -1,19 +1,17 @@
 """The decoder's target for a gold query, with what each of its tokens spells."""
 
 import re
-from bisect import bisect_right
 from dataclasses import dataclass
-from itertools import groupby
 from typing import Literal, NamedTuple
 
-from compress.data.sql_text import model_style
+from compress.data.output_text import skeleton, written_query
 from compress.data.tokens import Vocabulary
 from compress.db.dialect import KEYWORDS, STRING, functions
 from compress.db.schema import Schema
 
 Kind = Literal["column", "table", "alias", "syntax", "string", "number", "lead"]
 
-_GENERIC = re.compile(r"t\d|1|[ -/:-@]+|[\[\]`|]")
+_GENERIC = re.compile(r"t\d|1|[ -/:-@]+|[\[\]`|_]")
 """Spider's aliases, the 1 of LIMIT 1, and signs."""
 _LEXEME = re.compile(
     rf"(?P<string>{STRING.pattern})"
@@ -33,7 +31,7 @@ class _Lexeme(NamedTuple):
 
 @dataclass(frozen=True)
 class Term:
-    """One name, keyword, sign or value of a query. The kind "lead" is `db_id |` before it."""
+    """One name, keyword, sign or value of a query. The kind "lead" is what comes before it."""
 
     kind: Kind
     text: str
@@ -58,28 +56,25 @@ class Target:
 
 def target(query: str, schema: Schema, vocabulary: Vocabulary) -> Target:
     """Tokenises a gold query as the model would write it, and groups the tokens into terms."""
-    text = model_style(query)
-    ids, offsets = vocabulary.encode_with_offsets(text)
-    lexemes = _lexemes(text, schema)
-    lexeme_starts = [lexeme.start for lexeme in lexemes]
+    return answer_target(written_query(query, schema, vocabulary.template), schema, vocabulary)
 
-    def lexeme_index(offset: tuple[int, int]) -> int:
-        # A token belongs where its first letter does, and a lone space to what follows it.
-        character, _ = offset
-        if text[character] == " ":
-            character += 1
-        return bisect_right(lexeme_starts, character) - 1
 
-    lead = vocabulary.lead(schema.db_id)
-    terms = []
-    if lead:
-        terms.append(Term("lead", "", range(len(lead))))
-    start = len(lead)
-    for index, tokens in groupby(offsets, key=lexeme_index):
-        end = start + len(list(tokens))
-        terms.append(Term(lexemes[index].kind, lexemes[index].text, range(start, end)))
-        start = end
-    return Target([*lead, *ids, vocabulary.end], terms)
+def answer_target(sql: str, schema: Schema, vocabulary: Vocabulary) -> Target:
+    """Like `target`, for a query that is in the model's style already."""
+    ids = vocabulary.lead(schema.db_id)
+    terms = [Term("lead", "", range(len(ids)))] if ids else []
+    text = " " if vocabulary.names_database else ""
+    lexemes = []
+    if vocabulary.template.output.form == "resdsql":
+        text += f"{skeleton(sql)} | "
+        lexemes = [_Lexeme(word.start(), "lead", word[0]) for word in re.finditer(r"\S+", text)]
+    lexemes += [each._replace(start=len(text) + each.start) for each in _lexemes(sql, schema)]
+    parts = vocabulary.encode_in_parts(text + sql, [lexeme.start for lexeme in lexemes])
+    for lexeme, tokens in zip(lexemes, parts, strict=True):
+        if tokens:
+            terms.append(Term(lexeme.kind, lexeme.text, range(len(ids), len(ids) + len(tokens))))
+            ids += tokens
+    return Target([*ids, vocabulary.end], terms)
 
 
 def _lexemes(text: str, schema: Schema) -> list[_Lexeme]:
@@ -91,7 +86,7 @@ def _lexemes(text: str, schema: Schema) -> list[_Lexeme]:
         if match["string"]:
             lexemes += _string_lexemes(match["string"], match.start())
             continue
-        word = match["word"]
+        word = (match["word"] or "").lower()
         previous = lexemes[-1].text if lexemes else ""
         kind: Kind = "number" if match["number"] else "syntax"
         if word and (match[0].endswith(".") or previous in ("from", "join")):

@@ -1,10 +1,19 @@
 """A schema, with what only queries need to know of it: where its tables are, and their types."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from compress.db.schema import ColumnName, Schema, Table
 from compress.db.source import Dialect
+
+_SPIDER_TYPES = {
+    "time": re.compile("date|time|year|interval", re.IGNORECASE),
+    "boolean": re.compile("bool", re.IGNORECASE),
+    "number": re.compile("(?<!po)int|real|floa|doub|num(?<!enum)|dec|serial", re.IGNORECASE),
+    "others": re.compile("blob|binary|bytea", re.IGNORECASE),
+}
+"""By what a declared type's name holds. The first that matches counts, and the rest are text."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +86,19 @@ def build_catalog(
                 foreign_keys.append(((name, reference.column), (target_table, reference.target)))
     schema = Schema(db_id, tuple(tables), tuple(foreign_keys), views=frozenset(views))
     by_name = dict(zip(map(str.lower, names), ordered, strict=True))
-    return Catalog(dialect, schema, by_name, default_namespace)
+    return Catalog(dialect, with_types_and_keys(schema, by_name), by_name, default_namespace)
+
+
+def with_types_and_keys(schema: Schema, relations: Mapping[str, Relation]) -> Schema:
+    """Adds the columns' types and the primary keys, which some input layouts show the model."""
+    primary_keys, types = [], []
+    for table in schema.tables:
+        relation = relations[table.name.lower()]
+        primary_keys += [(table.name, column) for column in relation.primary_key]
+        for column, declared in relation.types.items():
+            kinds = (kind for kind, pattern in _SPIDER_TYPES.items() if pattern.search(declared))
+            types.append(((table.name, column), next(kinds, "text")))
+    return replace(schema, primary_keys=tuple(primary_keys), types=tuple(types))
 
 
 def _distinct_names(relations: Sequence[Relation], default_namespace: str) -> list[str]:

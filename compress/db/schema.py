@@ -24,7 +24,7 @@ class Schema:
     foreign_keys: tuple[tuple[ColumnName, ColumnName], ...] = ()
     primary_keys: tuple[ColumnName, ...] = field(default=(), repr=False, compare=False)
     types: tuple[tuple[ColumnName, str], ...] = field(default=(), repr=False, compare=False)
-    """Spider's, for the link probe."""
+    """Each is one of Spider's five: text, number, time, boolean or others."""
     views: frozenset[str] = field(default=frozenset(), repr=False, compare=False)
     """The names of the tables that are views."""
 

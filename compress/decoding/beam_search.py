@@ -1,14 +1,18 @@
 """Beam search, with the results of transformers' `generate(num_beams=…)` under its defaults."""
 
-from collections.abc import Callable
+import heapq
+from collections.abc import Callable, Sequence
+from math import inf
+from operator import itemgetter
 from typing import NamedTuple
 
-import numpy as np
+from compress.decoding.kv_tree import TokenPath
 
-from compress.decoding.kv_tree import KVTree, TokenPath
+NextTokens = Callable[[Sequence[TokenPath]], list[dict[int, float]]]
+"""For each answer so far, the log-probabilities of its likeliest next tokens: at least twice as
+many as there are beams, unless the others are ruled out."""
 
-ForcedToken = Callable[[TokenPath, np.ndarray], int | None]
-"""Given an answer so far and its logits, the only token that may follow, if there is one."""
+_ROUNDING = 1e-5
 
 
 class _Finished(NamedTuple):
@@ -16,57 +20,54 @@ class _Finished(NamedTuple):
     answer: TokenPath
 
 
-def beam_search(
-    kv_tree: KVTree, width: int, end: int, limit: int, forced: ForcedToken | None = None
-) -> list[TokenPath]:
+def beam_search(next_tokens: NextTokens, width: int, end: int, limit: int) -> list[TokenPath]:
     """Returns up to `width` whole answers, by falling mean log-probability."""
-    beams: list[TokenPath] = [()]
-    beam_scores = np.zeros(1, np.float32)
+    return [answer for _, answer in _search(next_tokens, width, end, limit, -inf)]
+
+
+def best_beam(
+    next_tokens: NextTokens, width: int, end: int, limit: int, greedy: TokenPath
+) -> TokenPath:
+    """The first of `beam_search`'s answers, found with less work by knowing the greedy one.
+
+    A beam's summed log-probability only falls. So one that would lose to the greedy answer even if
+    it ran on to the limit at no cost is dropped. Where the model is sure, that is all the others.
+    """
+    steps = next_tokens([greedy[:length] for length in range(len(greedy))])
+    log_probs = [likely.get(token, -inf) for likely, token in zip(steps, greedy, strict=True)]
+    to_beat = sum(log_probs) / len(greedy) - _ROUNDING
+    finished = _search(next_tokens, width, end, limit, to_beat * limit)
+    if finished and finished[0].mean_log_prob >= to_beat:
+        return finished[0].answer
+    # The greedy answer fell off the beam, so what it beat may win after all.
+    return beam_search(next_tokens, width, end, limit)[0]
+
+
+def _search(
+    next_tokens: NextTokens, width: int, end: int, limit: int, floor: float
+) -> list[_Finished]:
+    """No beam is kept whose summed log-probability is under `floor`."""
+    beams: list[tuple[float, TokenPath]] = [(0.0, ())]
     finished: list[_Finished] = []
     for length in range(1, limit + 1):
-        tokens, logits = kv_tree.logits(beams, listed=False)
-        if forced:
-            _force_tokens(forced, beams, logits)
-        scores = _extension_scores(logits, beam_scores)
-        next_beams: list[TokenPath] = []
-        next_indices: list[int] = []
+        steps = next_tokens([path for _, path in beams])
+        extensions = [
+            (score + log_prob, path, token)
+            for (score, path), likely in zip(beams, steps, strict=True)
+            for token, log_prob in likely.items()
+            if score + log_prob >= floor
+        ]
+        beams = []
         # Twice the width, since each beam may end here.
-        for rank, index in enumerate(_top_k(scores, 2 * width)):
-            if scores[index] == -np.inf:
-                break
-            beam, column = divmod(index, len(tokens))
-            answer = (*beams[beam], tokens[column])
-            if answer[-1] != end and length < limit:
-                next_beams.append(answer)
-                next_indices.append(index)
+        likeliest = heapq.nlargest(2 * width, extensions, key=itemgetter(0))
+        for rank, (score, path, token) in enumerate(likeliest):
+            if token != end and length < limit:
+                beams.append((score, (*path, token)))
             elif rank < width:
-                finished.append(_Finished(scores[index] / length, answer))
-        finished = sorted(finished, reverse=True)[:width]
-        beams, beam_scores = next_beams[:width], scores[next_indices[:width]]
+                finished.append(_Finished(score / length, (*path, token)))
+        finished, beams = sorted(finished, reverse=True)[:width], beams[:width]
         if not beams:
             break
-        if len(finished) == width and beam_scores[0] / length <= finished[-1].mean_log_prob:
+        if len(finished) == width and beams[0][0] / length <= finished[-1].mean_log_prob:
             break
-    return [answer for _, answer in finished]
-
-
-def _force_tokens(forced: ForcedToken, beams: list[TokenPath], logits: np.ndarray) -> None:
-    """Masks, in place, every other token of a beam whose next token is forced."""
-    for beam, row in zip(beams, logits, strict=True):
-        token = forced(beam, row)
-        if token is not None:
-            row[:] = -np.inf
-            row[token] = 0
-
-
-def _extension_scores(logits: np.ndarray, beam_scores: np.ndarray) -> np.ndarray:
-    """[beam × token]: the log-probability of each beam with each token added."""
-    shifted = logits - logits.max(1, keepdims=True)
-    log_normaliser = np.log(np.exp(shifted).sum(1))
-    return (shifted + (beam_scores - log_normaliser)[:, None]).ravel()
-
-
-def _top_k(scores: np.ndarray, k: int) -> list[int]:
-    """The indices of the `k` highest scores, the highest first."""
-    best = np.argpartition(-scores, k)[:k]
-    return best[np.argsort(-scores[best])].tolist()
+    return finished

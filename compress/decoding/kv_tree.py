@@ -76,6 +76,7 @@ class KVTree:
         self._cached: list[TokenPath] = [tuple(answer[:length]) for length in range(len(finals))]
         """For each cache entry after the learned prefix, the path that ends at its token."""
         self._finals = dict(zip(self._cached, finals, strict=True))
+        self._first_answer = set(self._cached)
 
     def __contains__(self, path: TokenPath) -> bool:
         return path in self._finals
@@ -92,13 +93,20 @@ class KVTree:
         return np.array([self._finals[path] for path in paths])
 
     def feed(self, paths: Sequence[TokenPath]) -> None:
-        """Runs the decoder on what the cache lacks of these paths, and evicts all other paths."""
+        """Runs the decoder on what the cache lacks of these paths.
+
+        Other paths are evicted, but for those that a search is likely to come back to, if they fit:
+        the first answer, and the drafts that go on from these paths.
+        """
         needed = _with_prefixes(paths)
         if len(needed) > self._cache.room and len(paths) > 1:
             self.feed(paths[:1])
             self.feed(paths[1:])
             return
         missing = sorted(needed.difference(self._cached))  # Parents sort before their children.
+        staying = self._first_answer | _continuations(paths, self._cached) | needed
+        if len(staying) <= self._cache.room:
+            needed = staying
         for first in range(0, len(missing), MAX_DRAFT_NODES):
             self._step(missing[first : first + MAX_DRAFT_NODES], needed)
 
@@ -130,6 +138,15 @@ class KVTree:
 
 OpenKVTree = Callable[[], AbstractContextManager[KVTree]]
 """Opens one question's `KVTree`, which most questions never need."""
+
+
+def _continuations(paths: Sequence[TokenPath], candidates: Sequence[TokenPath]) -> set[TokenPath]:
+    """The paths, with the candidates that go on from them. A candidate follows its parent."""
+    found = set(paths)
+    for candidate in candidates:
+        if candidate[:-1] in found:
+            found.add(candidate)
+    return found
 
 
 def _with_prefixes(paths: Sequence[TokenPath]) -> set[TokenPath]:

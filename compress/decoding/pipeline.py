@@ -22,12 +22,15 @@ from compress.decoding.literals.resolver import LiteralSources
 from compress.decoding.literals.respelling import respell
 from compress.decoding.prepared import DatabaseCache, PreparedDatabase
 from compress.decoding.search import Candidate, Job, best_candidate
-from compress.decoding.speculative.drafter import Drafter
+from compress.decoding.speculative.drafter import Drafter, LanguageModel
+from compress.decoding.speculative.head_model import Encoded, HeadModel
 from compress.decoding.speculative.lexicon import Lexicon
+from compress.decoding.speculative.ngram_model import NgramModel
 from compress.linking.features import word_embedder
 from compress.linking.filtering import filter_schema
 from compress.linking.linker import Linker
 from compress.records.cuts import GREEDY, Decoding, Focus, Matching
+from compress.records.draft_head import DraftHead
 from compress.records.manifest import ConfidenceWeights, DraftModel
 
 MIN_REPAIR_CONFIDENCE = 0.4
@@ -50,9 +53,6 @@ class DecoderBackend(Protocol):
     def decode(self, states: Sequence[DecodeState]) -> list[OpenKVTree]:
         """Runs each to its end, and gives a way to go on from its answer."""
 
-    def open_kv_tree(self, state: DecodeState) -> OpenKVTree:
-        """The same, with nothing decoded yet."""
-
     def shortlist_logits(self, finals: np.ndarray, tokens: Sequence[int]) -> np.ndarray: ...
 
     def embeddings(self, tokens: Sequence[int]) -> np.ndarray: ...
@@ -66,6 +66,7 @@ class Settings:
     literals: bool = True
     shortlist: bool = True
     drafts: bool = True
+    draft_head: bool = True
     limit: int = MAX_NEW_TOKENS
     weights: ConfidenceWeights = DEFAULT_WEIGHTS
     min_repair_confidence: float = MIN_REPAIR_CONFIDENCE
@@ -83,8 +84,9 @@ class EngineOptions:
     min_repair_confidence: float = MIN_REPAIR_CONFIDENCE
     shortlist: bool = True
     drafts: bool = True
+    draft_head: bool = True
     focus: bool = True
-    """A benchmark turns these three off to see what each gives."""
+    """A benchmark turns these four off to see what each gives."""
 
     def applied_to(self, settings: Settings) -> Settings:
         return replace(
@@ -95,6 +97,7 @@ class EngineOptions:
             literals=settings.literals if self.literals is None else self.literals,
             shortlist=settings.shortlist and self.shortlist,
             drafts=settings.drafts and self.drafts,
+            draft_head=settings.draft_head and self.draft_head,
             limit=self.limit,
             min_repair_confidence=self.min_repair_confidence,
         )
@@ -107,9 +110,10 @@ class Pipeline:
         vocabulary: Vocabulary,
         draft_model: DraftModel,
         settings: Settings,
+        draft_head: DraftHead | None = None,
     ) -> None:
         self.backend, self.vocabulary = backend, vocabulary
-        self._draft_model, self._settings = draft_model, settings
+        self._draft_model, self._draft_head, self._settings = draft_model, draft_head, settings
         self._linker = linker = Linker(draft_model, word_embedder(vocabulary, backend.embeddings))
         self.databases = DatabaseCache(
             lambda path, schema: PreparedDatabase(
@@ -135,11 +139,7 @@ class Pipeline:
 
     def _answer_together(self, requests: Sequence[Request]) -> list[Outcome]:
         jobs, decoding = [self._job(*request) for request in requests], self._settings.decoding
-        states = [job.greedy for job in jobs]
-        if decoding.beams > 1:
-            tree_openers = [self.backend.open_kv_tree(state) for state in states]
-        else:
-            tree_openers = self.backend.decode(states)
+        tree_openers = self.backend.decode([job.greedy for job in jobs])
         return [
             self._outcome(
                 job,
@@ -167,16 +167,28 @@ class Pipeline:
         links = self._linker.links(database.linker_features, whole)
         prompt = filter_schema(database.serialiser, whole, links, settings.focus)
         strings = hold.spellings if hold else mentions.strings
-        lexicon = Lexicon(
-            self._draft_model, database.names, prompt, links, strings, mentions.numbers
-        )
-        shortlist = sorted(lexicon.tokens())
+        shortlist = database.names.shortlist(prompt, mentions.numbers, self._draft_model.tokens)
+
+        def make_drafter(encoded: Encoded | None) -> Drafter:
+            model: LanguageModel
+            if self._draft_head and encoded and settings.draft_head:
+                model = HeadModel(
+                    self._draft_head, prompt, encoded, strings, mentions.numbers, vocabulary
+                )
+            else:
+                lexicon = Lexicon(
+                    self._draft_model, database.names, links, strings, mentions.numbers
+                )
+                model = NgramModel(lexicon, backend.end)
+            lead = vocabulary.lead(prompt.schema.db_id)
+            return Drafter(model, lead, backend.end, backend.min_draft_prob)
+
         greedy = GreedyDecoder(
             prompt,
             vocabulary,
             (backend.start, backend.end),
             settings.limit,
-            Drafter(lexicon, backend.end, backend.min_draft_prob) if settings.drafts else None,
+            make_drafter if settings.drafts else None,
             shortlist if settings.shortlist else None,
             hold,
             stops_loops=True,

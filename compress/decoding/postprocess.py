@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sqlglot.tokens import TokenType
 
-from compress.data.sql_text import without_database_name
+from compress.data.output_text import sql_in_output
 from compress.data.tokens import Vocabulary
 from compress.db.dialect import Edit, apply_edits, quote_text
 from compress.db.schema import Schema
@@ -24,9 +24,9 @@ class Postprocessed:
 def postprocess(
     text: str, schema: Schema, vocabulary: Vocabulary, sources: LiteralSources | None = None
 ) -> Postprocessed:
-    """Drops a leading `db_id |`, quotes the names that need it, and puts strings in single quotes.
-    With `sources`, it also takes each literal from them. All else stays as it was written."""
-    sql = without_database_name(text)
+    """Takes the SQL from the output, quotes the names that need it, and puts strings in single
+    quotes. With `sources`, it also takes each literal from them. All else stays as written."""
+    sql = sql_in_output(text, schema, vocabulary.template)
     tokens = tokenize(sql, schema, vocabulary)
     edits, resolver = list[Edit](), None
     if sources:

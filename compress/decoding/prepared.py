@@ -1,7 +1,7 @@
 """What is worked out once for a database, and kept up with it."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import astuple, replace
 from threading import Lock
 
 from cachetools import LRUCache
@@ -115,7 +115,7 @@ class _Entry:
 
     def _followed(self, prepared: PreparedDatabase, written: bool) -> PreparedDatabase:
         schema = self._read_schema()
-        if schema != prepared.schema:
+        if astuple(schema) != astuple(prepared.schema):  # Types and primary keys count too.
             return self._prepare(self._database, schema)
         if prepared.index.cells:
             prepared.index.cells.follow(written)

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cache, cached_property, reduce
+from functools import cache, cached_property
 
 import numpy as np
 
 from compress.data.serialise import Prompt
-from compress.decoding.beam_search import beam_search
+from compress.decoding.beam_scores import BeamScores
+from compress.decoding.beam_search import beam_search, best_beam
 from compress.decoding.confidence.coverage import coverage
 from compress.decoding.confidence.features import Features, literal_doubt, model_doubt, structure
 from compress.decoding.confidence.model import DEFAULT_WEIGHTS, confidence
@@ -92,7 +93,7 @@ class Candidate:
 def best_candidate(
     job: Job, decoding: Decoding, open_kv_tree: OpenKVTree, min_repair_confidence: float
 ) -> Candidate:
-    """Beam search needs no greedy answer. The decoder is opened again only if it is needed."""
+    """Goes on from the greedy answer. The decoder is opened again only if it is needed."""
     with ExitStack() as stack:
         kv_tree = cache(lambda: stack.enter_context(open_kv_tree()))
 
@@ -100,13 +101,14 @@ def best_candidate(
             paths = [ids[:length] for length in range(len(ids))]
             return Candidate(job, ids, lambda: kv_tree().finals(paths), repaired)
 
-        other_beams: list[TokenPath] = []
-        if decoding.beams > 1:
-            best, *other_beams = _beams(job.greedy, kv_tree(), decoding.beams)
-            chosen = candidate(best, repaired=False)
+        greedy, width = job.greedy, decoding.beams
+        if width > 1:
+            search = (BeamScores(greedy, kv_tree(), width), width, greedy.end, greedy.limit)
+            chosen = candidate(best_beam(*search, tuple(greedy.answer)), repaired=False)
         else:
-            chosen = Candidate(job, job.greedy.answer, lambda: np.array(job.greedy.finals))
+            chosen = Candidate(job, greedy.answer, lambda: np.array(greedy.finals))
         if decoding.constrained and (chosen.error or chosen.missing_cells):
+            other_beams = beam_search(*search)[1:] if width > 1 else []
             bar = max(min_repair_confidence, chosen.default_confidence)
             for ids in _alternatives(job, kv_tree(), chosen, other_beams):
                 repair = candidate(ids, repaired=True)
@@ -115,16 +117,6 @@ def best_candidate(
                     break
         _ = chosen.features  # It may need the decoder, which is about to close.
         return chosen
-
-
-def _beams(greedy: GreedyDecoder, kv_tree: KVTree, width: int) -> list[TokenPath]:
-    def held(answer: TokenPath, logits: np.ndarray) -> int | None:
-        quote = reduce(greedy.vocabulary.open_quote, answer, "")
-        if not quote or not greedy.hold:
-            return None
-        return greedy.hold.next_token(answer, quote, int(logits.argmax()), lambda: logits)
-
-    return beam_search(kv_tree, width, greedy.end, greedy.limit, held)
 
 
 def _alternatives(

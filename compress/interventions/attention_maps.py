@@ -10,7 +10,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from compress.data.serialise import Node, Prompt, nodes
-from compress.data.tokens import Vocabulary
 from compress.interventions.cases import uniquely_named
 from compress.model import forward
 from compress.model.batches import Tokens, teacher_forced_batch
@@ -78,9 +77,7 @@ def section_names(model: T5) -> list[str]:
     return [*prefix, *_INPUT_SECTIONS]
 
 
-def column_attention(
-    model: T5, prompts: Sequence[Prompt], vocabulary: Vocabulary
-) -> list[ColumnAttention]:
+def column_attention(model: T5, prompts: Sequence[Prompt]) -> list[ColumnAttention]:
     """Sums the encoder's attention from each column over each section (section 6.2.2).
 
     A column whose name the input holds twice is left out (appendix B.2).
@@ -88,7 +85,7 @@ def column_attention(
     prefix_length = model.sublayers[0].prefix_length
 
     def measure(prompt: Prompt) -> ColumnAttention:
-        all_nodes = nodes(prompt, vocabulary)
+        all_nodes = nodes(prompt)
         columns = [
             node for node in uniquely_named(all_nodes) if node.column is not None and node.span
         ]

@@ -38,7 +38,7 @@ def shortest_questions(cases: Sequence[Case], count: int) -> list[int]:
     return sorted(case.question for case in by_length[:count])
 
 
-def self_node_cases(case: Case, vocabulary: Vocabulary) -> list[Case]:
+def self_node_cases(case: Case) -> list[Case]:
     """One case for each node that the gold query names, with its input tokens as the self-node."""
     terms = case.target.terms
     aliased_tables = _aliased_tables(terms)
@@ -49,7 +49,7 @@ def self_node_cases(case: Case, vocabulary: Vocabulary) -> list[Case]:
         return term.text if term.kind in ("table", "column") else None
 
     cases = []
-    for node in uniquely_named(nodes(case.prompt, vocabulary)):
+    for node in uniquely_named(nodes(case.prompt)):
         mentions = [term for term in terms if node_name(term) == node.name]
         if mentions:
             prompt = replace(case.prompt, node=tuple(node.span))

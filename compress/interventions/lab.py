@@ -13,6 +13,7 @@ from compress.data import sampling
 from compress.data.dataset import fingerprint, has_split, is_custom_dataset, load_split
 from compress.data.example import Example
 from compress.data.serialise import serialise
+from compress.data.terms import answer_target, target
 from compress.db.database import Database
 from compress.decoding.postprocess import unaided_sql
 from compress.errors import CompressError
@@ -126,7 +127,8 @@ class Lab:
         context = f"{version('compress')} {subject.model_fingerprint} {subject.data_fingerprint}"
         if test := self.examples[len(self._dev) :]:
             context += fingerprint(test)
-        context += self.prompts[0].lead
+        if subject.input_format != "picard":
+            context += repr(subject.input_format)
         if self.vocabulary.names_database:
             context += " |"
         if subject.matching != "exact":
@@ -218,8 +220,10 @@ class Lab:
 
     def written(self, question: int, sql: str) -> list[int]:
         """The token ids in which the model would write `sql` as its answer, through `</s>`."""
-        lead = self.vocabulary.lead(self.examples[question].schema.db_id)
-        return [*lead, *self.vocabulary.encode(sql), self.model.end]
+        schema = self.examples[question].schema
+        if self.vocabulary.template.output.form == "wikisql":
+            return target(sql, schema, self.vocabulary).ids
+        return answer_target(sql, schema, self.vocabulary).ids
 
     def score(self, questions: Sequence[int], answers: Sequence[str]) -> list[Verdict]:
         pairs = zip(questions, answers, strict=True)
@@ -235,6 +239,10 @@ class Lab:
         """The accuracy `after` minus that `before`, in points, with its interval."""
         return compare([self.examples[index] for index in questions], before, after, metric)
 
+    def check_halves(self) -> None:
+        if not self.choosing or not self.held_out:
+            raise CompressError("The data has one gold query only, so nothing can be held out.")
+
     def check_baseline_accuracy(self) -> None:
         """Refuses a model that answers almost nothing correctly before any cut."""
         # A very small sample can be all wrong by chance, so a second one must agree.
@@ -245,8 +253,7 @@ class Lab:
         raise CompressError(
             f"The model answers under {_MIN_ACCURACY:.0f}% of the questions correctly, so "
             "every cut would look free. Is it tuned for text-to-SQL, on inputs laid out as "
-            f"'question{self.prompts[0].lead} | db_id | table : column , column'? See "
-            "--input-format."
+            f"{self.vocabulary.template.input!r}? See --input-format."
         )
 
     # The probabilities of gold terms, with teacher forcing
@@ -293,7 +300,7 @@ class Lab:
         `usual` is the number of questions where there is no limit.
         """
         cases, description = self.cases(SHORTEST_SHARE, usual)
-        by_node = [each for case in cases for each in self_node_cases(case, self.vocabulary)]
+        by_node = [each for case in cases for each in self_node_cases(case)]
         sample = f"{len(by_node):,} names in {description}"
         return measure_term_probs(self.model, self.journal, by_node, interventions, title, sample)
 

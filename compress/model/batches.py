@@ -10,7 +10,7 @@ from torch import Tensor
 from compress.data.schema_cache import CachedSchema
 from compress.data.serialise import Prompt
 from compress.model import device
-from compress.model.t5 import NODE, T5
+from compress.model.t5 import NODE, T5, TEXT
 
 _BATCH_TOKENS = 1200
 """Enough for the products to run at full speed, and few enough to stay in the CPU's cache."""
@@ -26,6 +26,8 @@ class Tokens:
     _packed_index: Tensor  # [B * L]: where each padded position is among the packed tokens
     _padded_index: Tensor  # [N]: where each packed token is among the padded positions
     cached: Sequence[CachedSchema | None] = ()  # [B]: of prompts
+    question_last: bool = False
+    """Whether the section TEXT, which is packed first, is read last."""
 
     @classmethod
     def pack(cls, sequences: Sequence[Sequence[int]], text: Sequence[int] | None = None) -> Self:
@@ -58,7 +60,17 @@ class Tokens:
             start += len(prompt.ids)
         if node_tokens:
             tokens.sections[node_tokens] = NODE
-        return replace(tokens, cached=[prompt.cached for prompt in prompts])
+        cached = [prompt.cached for prompt in prompts]
+        return replace(tokens, cached=cached, question_last=prompts[0].question_last)
+
+    @property
+    def positions(self) -> Tensor:
+        """[B or 1, L]: where the model reads each token."""
+        indices = torch.arange(self.valid.shape[1])[None]
+        if not self.question_last:
+            return indices
+        text_lengths = (self.valid & (self.pad(self.sections) == TEXT)).sum(1, keepdim=True)
+        return (indices - text_lengths) % self.valid.sum(1, keepdim=True)
 
     def pad(self, packed: Tensor) -> Tensor:
         """Reshapes [N, ...] to [B, L, ...]. Padding repeats a real token."""

@@ -110,8 +110,8 @@ def _self_keys(tokens: Tokens, bias: Tensor) -> KeySource:
 
 def encoder_keys(model: T5, source: Tokens) -> KeySource:
     """The keys of the encoder's self-attention, after any cached layers."""
-    positions = torch.arange(source.valid.shape[1])
-    position_bias = model.encoder.position_bias(positions, positions)
+    positions = source.positions
+    position_bias = model.encoder.bias_at(positions[:, None] - positions[..., None]).transpose(0, 1)
 
     @cache
     def keys_from(first_layer: int) -> KeySource:
@@ -266,7 +266,7 @@ def _attend(sub: Sublayer, normed: Tensor, tokens: Tokens, keys: Keys) -> Tensor
     if not sub.cuts_alike(NODE, SCHEMA):
         attended = torch.where(query_sections[..., None] == NODE, attend_as(NODE), attended)
     if not sub.cuts_alike(TEXT, SCHEMA):
-        # The question comes first, so only the first queries need redoing.
+        # The question is packed first, so only the first queries need redoing.
         end = int((query_sections == TEXT).sum(1).max())
         is_text = query_sections[:, :end, None] == TEXT
         front = torch.where(is_text, attend_as(TEXT, end), attended[:, :end])

@@ -22,7 +22,7 @@ class CachedBatch(NamedTuple):
 def cached_batch(encoder: Stack, source: Tokens) -> CachedBatch:
     text_lengths = [int((part == TEXT).sum()) for part in source.split(source.sections.cpu())]
     layouts = [
-        cache_layout(ids.tolist(), text_length, cached)
+        cache_layout(ids.tolist(), text_length, cached, source.question_last)
         for ids, text_length, cached in zip(
             source.split(source.ids.cpu()), text_lengths, source.cached, strict=True
         )

@@ -42,7 +42,7 @@ class HealedWeights:
                 if (tensor := getattr(sublayer, field)) is not None:
                     tensors[f"{sublayer.name}.{field}"] = tensor.contiguous().clone()
         content = safetensors.torch.save(tensors, {"seconds": str(seconds)})
-        self.folder.mkdir(exist_ok=True)
+        self.folder.mkdir(parents=True, exist_ok=True)
         write_atomically(self.path(name), content)
 
     def seconds(self, name: str | None) -> int:
@@ -88,6 +88,10 @@ class Healer:
         self._calibration_data = calibration_data
         self._weights = weights
         self._journal = journal
+
+    def given(self, plan: Plan, minutes: float) -> Plan:
+        """A user's own plan, healed if any minutes were asked for."""
+        return self.heal(plan, 60 * minutes, "the plan") if minutes else plan
 
     def heal(self, plan: Plan, seconds: float, title: str) -> Plan:
         """Trains the plan's model for `seconds`, and returns the plan with the new weights.

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from compress.errors import CompressError
 from compress.interventions.lab import Lab
 from compress.interventions.savings import Workload
+from compress.pruning.candidates import candidate_cuts
 from compress.pruning.choice import Choice, frontier
 from compress.pruning.comparisons.baselines import Controls, baseline_cuts, try_baselines
 from compress.pruning.comparisons.paper_cuts import compare_with_paper
@@ -46,8 +46,7 @@ class PruneConfig:
 
 class PruneJob:
     def __init__(self, lab: Lab, run: Run, config: PruneConfig) -> None:
-        if not lab.choosing or not lab.held_out:
-            raise CompressError("The data has one gold query only, so nothing can be held out.")
+        lab.check_halves()
         self._lab, self._run, self._config = lab, run, config
         self._calibrated = calibrated = CalibratedModel(lab)
         self._healed_weights = HealedWeights(run.healed)
@@ -82,17 +81,15 @@ class PruneJob:
         lab, config = self._lab, self._config
         if config.plan is not None:
             plan = config.plan.model_copy(update={"decoding": config.decoding})
-            if config.healing_minutes:
-                plan = self._healer.heal(plan, 60 * config.healing_minutes, "the plan")
-            return Choice(plan, "the plan")
+            return Choice(self._healer.given(plan, config.healing_minutes), "the plan")
         settings = PlanSettings(
             unpruned=Plan(target=config.target, decoding=config.decoding, cuts=()),
             healing_minutes=config.healing_minutes,
             healed_folder=self._run.healed,
             can_refit=can_refit(lab.model),
         )
-        analysis = self._run.read_analysis()
-        return search(analysis, config.budget, settings, self._healer.heal, self._evaluator.trial)
+        candidates = candidate_cuts(self._run.read_analysis(), config.target)
+        return search(candidates, config.budget, settings, self._healer.heal, self._evaluator.trial)
 
     def export(self, choice: Choice) -> Path:
         """Exports the chosen plan, with its confidence calibrated on the choosing half."""

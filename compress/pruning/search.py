@@ -1,21 +1,23 @@
 """The search for the fastest plan that fits the accuracy budget on the choosing half."""
 
 from compress.pruning.budget import LadderTrials, plans_within
-from compress.pruning.candidates import candidate_cuts
+from compress.pruning.candidates import CandidateCuts
 from compress.pruning.choice import Choice, Trials, choose
 from compress.pruning.plans import Heal, PlanSettings, heal_rungs, healed_rungs, unhealed_rungs
 from compress.pruning.trials import RunTrial, best_start, climb
-from compress.records.analysis import Analysis
 
 
 def search(
-    analysis: Analysis, budget: float, settings: PlanSettings, heal: Heal, run_trial: RunTrial
+    candidates: CandidateCuts,
+    budget: float,
+    settings: PlanSettings,
+    heal: Heal,
+    run_trial: RunTrial,
 ) -> Choice:
     """Chooses a plan from an analysis's findings. `budget` is in points of accuracy.
 
     It tries ladders until one has a plan that fits: healed, with a focus, and with whole schemas.
     """
-    candidates = candidate_cuts(analysis, settings.unpruned.target)
     unpruned_trial = run_trial("no cuts", settings.unpruned)
     focus = None
     if candidates.foci:

@@ -57,10 +57,10 @@ def prove(
     timed = benchmark(plan)
     pruned = lab.score(lab.held_out, timed.answers)
     pruned_on_all = pruned + evaluator.verdicts(choice.name, plan, lab.choosing)
-    held_out = _compare(lab, lab.held_out, baseline, pruned)
+    held_out = compare(lab, lab.held_out, baseline, pruned)
 
     def against_baseline(name: str, other: Plan) -> Comparison:
-        return _compare(lab, lab.held_out, baseline, evaluator.verdicts(name, other, lab.held_out))
+        return compare(lab, lab.held_out, baseline, evaluator.verdicts(name, other, lab.held_out))
 
     controls, speedups = background.controls, background.speedups
     prompts = background.held_out_prompts
@@ -74,22 +74,23 @@ def prove(
             tokens=fmean(len(lab.prompts[index].ids) for index in lab.held_out),
             kept=fmean(len(prompt.ids) for prompt in prompts),
         )
+    outcome = held_out.verdict(budget, lab.metric)
     model = prune(lab.model, plan.cuts)
     caches_schema = model.cached_depth > 0 and plan.target == "cpu"
     return PruneResult(
         budget=budget,
         metric=lab.metric,
         decoding=plan.decoding,
-        met=held_out.change.points >= -budget,
-        proved=held_out.change.low >= -budget,
+        met=outcome.met,
+        proved=outcome.proved,
         too_few_questions=lab.change(lab.held_out, baseline, baseline).low < -budget,
         held_out=held_out,
-        whole=_compare(lab, lab.held_out + lab.choosing, baseline_on_all, pruned_on_all),
+        whole=compare(lab, lab.held_out + lab.choosing, baseline_on_all, pruned_on_all),
         changed=_changed_answers(lab, baseline, pruned),
         benchmark=timed.benchmark,
         clean_parameters=lab.model.parameters,
         pruned_parameters=model.parameters,
-        kept=_kept(lab.model, model),
+        kept=kept_units(lab.model, model),
         schema_cache_hits=_cache_hit_rate(model, prompts) if caches_schema else None,
         attention_speedup=speedups.attention,
         parts=speedups.parts,
@@ -107,7 +108,7 @@ def prove(
     )
 
 
-def _compare(
+def compare(
     lab: Lab, questions: Sequence[int], baseline: Sequence[Verdict], pruned: Sequence[Verdict]
 ) -> Comparison:
     change = lab.change(questions, baseline, pruned, lab.metric)
@@ -148,7 +149,7 @@ def _changed_answers(
     return changed
 
 
-def _kept(unpruned: T5, pruned: T5) -> list[Kept]:
+def kept_units(unpruned: T5, pruned: T5) -> list[Kept]:
     """What is left of each of the unpruned model's sublayers."""
     units_left = {sublayer.name: sublayer.serves.sum(0).tolist() for sublayer in pruned.sublayers}
     cached = {sublayer.name for sublayer in pruned.encoder.sublayers[: pruned.cached_depth]}

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import Literal, Self
 
 from compress.records.base import Document, Record
-from compress.records.cuts import Cut, Device, Focus, InputFormat, Matching, Scheme, Shape
+from compress.records.cuts import Cut, Device, Focus, Matching, Scheme, Shape
 from compress.records.scores import Accuracy, Difference, ErrorClass
+from compress.records.templates import InputFormat
 
 TokenType = Literal["column", "table", "alias", "syntax"]
 

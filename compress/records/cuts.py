@@ -10,12 +10,16 @@ from compress.errors import CompressError
 from compress.records.base import Document, Record, write_atomically
 
 Module = Literal["encoder.self", "encoder.ffn", "decoder.self", "decoder.cross", "decoder.ffn"]
+STACK_MODULES: dict[str, tuple[Module, ...]] = {
+    "encoder": ("encoder.self", "encoder.ffn"),
+    "decoder": ("decoder.self", "decoder.cross", "decoder.ffn"),
+}
+"""The sublayers of one layer, in their order."""
 Section = Literal["T", "S", "all", "P", "node", "context"]
 """T is the question's tokens, S the schema's, and P a learned prefix. In a study, S is split into
 the self-node, which is the name being predicted, and the structure context."""
 Matching = Literal["exact", "fuzzy", "none"]
 """How a question's words are matched to a database's cells."""
-InputFormat = Literal["picard", "unifiedskg"]
 Scheme = Literal["weights", "logits"]
 """How attention is blocked: by zeroing weights after the softmax, or by masking logits before
 it."""
@@ -23,6 +27,8 @@ Kind = Literal["cache", "drop"]
 """A cut that is more than a mask. See `Cut.kind`."""
 Precision = Literal["int8", "fp16", "fp32"]
 Device = Literal["cpu", "cuda"]
+LibraryFormat = Literal["optimum", "transformers"]
+"""What `prune` can write in place of a bundle, by the library that opens it."""
 MAX_BEAMS = 16
 REDUCED_PRECISION: dict[Device, Precision] = {"cpu": "int8", "cuda": "fp16"}
 """The reduced precision that each device runs in."""

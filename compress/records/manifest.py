@@ -8,8 +8,9 @@ from pydantic import model_validator
 
 from compress.errors import CompressError
 from compress.records.base import Document, Record
-from compress.records.cuts import GREEDY, Decoding, Device, Focus, InputFormat, Matching, Precision
+from compress.records.cuts import GREEDY, Decoding, Device, Focus, Matching, Precision
 from compress.records.scores import BudgetVerdict
+from compress.records.templates import InputFormat
 
 DEMO_NAME = "demo"
 MANIFEST = "manifest.json"
@@ -17,12 +18,15 @@ WEIGHTS = "weights.bin"
 LAYOUT = "layout.json"
 TOKENIZER = "tokenizer.json"
 DRAFT_MODEL = "habits.json"
+DRAFT_HEAD = "draft_head.npz"
 SCHEMA_GRAPH = "schema.onnx"
 ENCODER_GRAPH = "encoder.onnx"
 DECODER_GRAPH = "decoder.onnx"
 OUTPUT_GRAPH = "output.onnx"
+ENCODED = "encoded"
+"""The encoder graph's output of its last states."""
 _REQUIRED = {WEIGHTS, LAYOUT, TOKENIZER, DRAFT_MODEL, ENCODER_GRAPH, DECODER_GRAPH}
-BUNDLE_FILES = _REQUIRED | {MANIFEST, SCHEMA_GRAPH, OUTPUT_GRAPH}
+BUNDLE_FILES = _REQUIRED | {MANIFEST, SCHEMA_GRAPH, OUTPUT_GRAPH, DRAFT_HEAD}
 
 
 class Array(Record):
@@ -117,7 +121,7 @@ class Manifest(Document):
     @model_validator(mode="after")
     def _check(self) -> Self:
         # A GPU bundle from before release 0.5 has no output graph.
-        optional = {SCHEMA_GRAPH} if self.target == "cpu" else {OUTPUT_GRAPH}
+        optional = {SCHEMA_GRAPH, DRAFT_HEAD} if self.target == "cpu" else {OUTPUT_GRAPH}
         if missing_or_extra := (set(self.digests) ^ {*_REQUIRED, OUTPUT_GRAPH}) - optional:
             raise ValueError(f"it is wrong about {min(missing_or_extra)}")
         return self

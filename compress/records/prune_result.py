@@ -90,6 +90,18 @@ class Comparison(Record):
     pruned: Accuracy
     change: Difference
 
+    def verdict(self, budget: float, metric: Metric) -> BudgetVerdict:
+        return BudgetVerdict(
+            budget=budget,
+            metric=metric,
+            met=self.change.points >= -budget,
+            proved=self.change.low >= -budget,
+            questions=self.clean.questions,
+            baseline=self.clean.of(metric),
+            bundle=self.pruned.of(metric),
+            change=self.change,
+        )
+
 
 class Changed(Record):
     """A question that the bundle fixed or broke. `clean` is the baseline's SQL."""
@@ -168,13 +180,4 @@ class PruneResult(Document):
 
     @property
     def verdict(self) -> BudgetVerdict:
-        return BudgetVerdict(
-            budget=self.budget,
-            metric=self.metric,
-            met=self.met,
-            proved=self.proved,
-            questions=self.held_out.clean.questions,
-            baseline=self.held_out.clean.of(self.metric),
-            bundle=self.held_out.pruned.of(self.metric),
-            change=self.held_out.change,
-        )
+        return self.held_out.verdict(self.budget, self.metric)

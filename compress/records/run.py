@@ -12,10 +12,12 @@ from filelock import FileLock, Timeout
 
 from compress.errors import CompressError
 from compress.records.analysis import Analysis, Subject
-from compress.records.base import Document
+from compress.records.base import Document, write_atomically
 from compress.records.cuts import Plan
+from compress.records.export_result import ExportResult
 from compress.records.manifest import BUNDLE_FILES, MANIFEST
 from compress.records.prune_result import PruneResult
+from compress.records.templates import format_label
 
 _SOURCES = ".sources"
 
@@ -99,9 +101,10 @@ class Run:
             stored.data_fingerprint == subject.data_fingerprint
             or stored.data_fingerprint == former_fingerprint()
         )
+        same_format = stored.input_format == subject.input_format
         for kind, same, stored_name in (
             ("model", stored.model_fingerprint == subject.model_fingerprint, stored.model),
-            ("input format", stored.input_format == subject.input_format, stored.input_format),
+            ("input format", same_format, format_label(stored.input_format)),
             ("matching of values", stored.matching == subject.matching, stored.matching),
             ("data", same_data, stored.data),
         ):
@@ -135,10 +138,28 @@ class Run:
             self._replace_with(staged)
         shutil.rmtree(staged)
 
+    def install_export(self, files: Path, plan: Plan, result: ExportResult, card: str) -> Path:
+        """Moves a checked folder for another library to its place in the run, which it returns.
+
+        Whatever was there moves whole to `earlier/NUMBER`.
+        """
+        plan.save(files / self.plan.name)
+        result.write(files / "export.json")
+        write_atomically(files / "README.md", card.encode())
+        place = self.folder / result.format
+        if place.exists():
+            archive = self._new_archive()
+            archive.mkdir(parents=True)
+            place.rename(archive / place.name)
+        return files.rename(place)
+
+    def _new_archive(self) -> Path:
+        numbered = (self.folder / "earlier" / str(number) for number in count(1))
+        return next(path for path in numbered if not path.exists())
+
     def _replace_with(self, staged: Path) -> None:
         """Archives the installed result, and moves the staged one into its place."""
-        numbered = (self.folder / "earlier" / str(number) for number in count(1))
-        archive = next(path for path in numbered if not path.exists())
+        archive = self._new_archive()
         for path in (self.bundle, self.plan, self.proof):
             if path.exists():
                 archive.mkdir(parents=True, exist_ok=True)

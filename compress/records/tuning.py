@@ -3,8 +3,9 @@
 from typing import Literal
 
 from compress.records.base import Document, Record
-from compress.records.cuts import InputFormat, Matching
+from compress.records.cuts import Matching
 from compress.records.scores import Accuracy, Difference
+from compress.records.templates import InputFormat
 
 FINETUNE_FILE = "finetune.json"
 Method = Literal["lora", "full", "prefix"]

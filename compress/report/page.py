@@ -87,6 +87,11 @@ def _markdown_text(text: str) -> str:
 
 
 def _fill(template: str, contents: Contents, **variables: object) -> str:
+    variables |= {"contents": contents, "analysis": contents.analysis, "proof": contents.proof}
+    return fill(template, **variables)
+
+
+def fill(template: str, **variables: object) -> str:
     environment = Environment(
         loader=PackageLoader("compress.report"),
         autoescape=select_autoescape(),
@@ -109,6 +114,4 @@ def _fill(template: str, contents: Contents, **variables: object) -> str:
         "timing": timing,
         "verdict": verdict,
     }
-    return environment.get_template(template).render(
-        contents=contents, analysis=contents.analysis, proof=contents.proof, **variables
-    )
+    return environment.get_template(template).render(**variables)

@@ -7,6 +7,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from compress.records.analysis import Analysis
+from compress.records.export_result import ExportResult
 from compress.records.prune_result import PruneResult
 from compress.records.run import Run
 from compress.records.scores import Accuracy, ComponentScores
@@ -78,6 +79,17 @@ def show_prune_result(proof: PruneResult, run: Run) -> None:
         _console.print(verdict.calibration_sentence(proof.calibration))
     show_benchmark(proof.benchmark)
     print(f"Bundle: {run.bundle}\nPlan: {run.plan}\nReport: {run.report}")
+
+
+def show_export_result(result: ExportResult, folder: Path) -> None:
+    from compress.report import card  # Its templates need jinja2, which a serving install lacks.
+
+    headline, *sentences = card.summary(result)
+    _console.print(f"\n{headline}", style="bold green" if result.verdict.met else "bold red")
+    _console.print("\n".join(sentences))
+    _print_table(verdict.for_pruned_files(verdict.speed_rows(result.benchmark)))
+    _print_table(verdict.for_pruned_files(verdict.resource_rows(result.benchmark)))
+    print(f"Model: {folder}\nModel card: {folder / 'README.md'}")
 
 
 def show_finetune_result(tuning: FinetuneResult, folder: Path) -> None:

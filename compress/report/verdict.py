@@ -2,7 +2,7 @@
 
 from compress.records.cuts import GREEDY
 from compress.records.prune_result import Calibration, PruneResult
-from compress.records.scores import Accuracy
+from compress.records.scores import Accuracy, BudgetVerdict
 from compress.records.timing import Benchmark, System
 from compress.report.table import Cell, Column, Table
 
@@ -25,7 +25,7 @@ def bundle_ms_beside(system: System) -> float:
     return system.mean / system.slowdown
 
 
-def headline(proof: PruneResult) -> str:
+def headline(proof: PruneResult | BudgetVerdict) -> str:
     if not proof.met:
         status = "missed"
     elif proof.proved:
@@ -189,6 +189,12 @@ def speed_table(benchmark: Benchmark) -> Table:
         for system in benchmark.systems
     ]
     return Table("speed", columns, rows)
+
+
+def for_pruned_files(rows: Rows) -> Rows:
+    """A benchmark's rows, where its first system is a folder for another library and no bundle."""
+    header, *body = rows
+    return [[name.replace("bundle's", "pruned") for name in header], *body]
 
 
 def speed_rows(benchmark: Benchmark) -> Rows:

@@ -7,7 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from compress.records.base import parse_json
+from compress.records.draft_head import DraftHead
 from compress.records.manifest import (
+    DRAFT_HEAD,
     DRAFT_MODEL,
     LAYOUT,
     TOKENIZER,
@@ -30,6 +32,7 @@ class BundleFiles:
         self.weights = files[WEIGHTS]
         self.tokenizer = files[TOKENIZER].decode()
         self.draft_model = parse_json(files[DRAFT_MODEL], DraftModel, folder / DRAFT_MODEL)
+        self.draft_head = DraftHead.from_bytes(files[DRAFT_HEAD]) if DRAFT_HEAD in files else None
         layout = parse_json(files[LAYOUT], Layout, folder / LAYOUT)
         self.start, self.end = layout.start, layout.end
         self.positions = self._array(layout.encoder_positions)

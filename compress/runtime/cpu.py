@@ -8,9 +8,17 @@ import numpy as np
 from cachetools import LRUCache, cached
 
 from compress.data.serialise import Prompt
-from compress.decoding.greedy import DecodeState
+from compress.decoding.greedy import UNSURE, DecodeState
 from compress.decoding.kv_tree import KVTree, OpenKVTree
-from compress.records.manifest import DECODER_GRAPH, ENCODER_GRAPH, OUTPUT_GRAPH, SCHEMA_GRAPH
+from compress.decoding.speculative.head_model import Encoded
+from compress.decoding.speculative.shortlist import SURE_GAP, SURE_RANK
+from compress.records.manifest import (
+    DECODER_GRAPH,
+    ENCODED,
+    ENCODER_GRAPH,
+    OUTPUT_GRAPH,
+    SCHEMA_GRAPH,
+)
 from compress.runtime.bundle_files import BundleFiles
 from compress.runtime.encoder_inputs import encoder_inputs, position_inputs
 from compress.runtime.kv_cache import BundleKVCache, CacheSlots
@@ -27,7 +35,7 @@ def _total_bytes(arrays: Arrays) -> int:
 class CpuBackend:
     batch = 1
     """Two questions in one product gain less than one question on each core."""
-    min_draft_prob = 0.38
+    min_draft_prob = 0.4
     """A drafted token makes its step dearer. Below this probability, it does not pay."""
 
     def __init__(self, contents: BundleFiles, threads: int) -> None:
@@ -47,27 +55,26 @@ class CpuBackend:
     def decode(self, states: Sequence[DecodeState]) -> list[OpenKVTree]:
         return [self._decode(state) for state in states]
 
-    def open_kv_tree(self, state: DecodeState) -> OpenKVTree:
-        return lambda: nullcontext(KVTree(self._prefill(state).kv_cache()))
-
-    def encode(self, prompt: Prompt) -> Arrays:
-        """Runs the encoder, and returns the decoder's cross-attention inputs."""
-        ids, cached_ids, inputs = encoder_inputs(self.contents, prompt, self.caches_schemas)
+    def encode(self, prompt: Prompt) -> tuple[Arrays, Encoded | None]:
+        """Runs the encoder. Returns the decoder's cross-attention inputs, and the last states if
+        the graph gives them."""
+        ids, cached_ids, inputs, tokens = encoder_inputs(self.contents, prompt, self.caches_schemas)
         if self.caches_schemas:
             # The key is the schema's own tokens, so it is never stale.
             inputs |= self.cached_schema(cached_ids)
         inputs["states"] = self.embeddings(ids)[None]
-        return self.sessions[ENCODER_GRAPH].named(inputs)
+        cross = self.sessions[ENCODER_GRAPH].named(inputs)
+        states = cross.pop(ENCODED, None)
+        return cross, None if states is None else Encoded(states[0], tokens)
 
     def logits(self, final: np.ndarray) -> np.ndarray:
         """The logits of final hidden states over the whole vocabulary."""
         return self.sessions[OUTPUT_GRAPH].run({"final": final})[0]
 
-    def _prefill(self, state: DecodeState) -> "Decoder":
-        return Decoder(self, self.encode(state.prompt), state.shortlist)
-
     def _decode(self, state: DecodeState) -> OpenKVTree:
-        decoder = self._prefill(state)
+        cross, encoded = self.encode(state.prompt)
+        state.begin(encoded)
+        decoder = Decoder(self, cross, state.shortlist)
         accepted: list[int] = []
         finals: list[np.ndarray] = []
         while not state.done:
@@ -98,24 +105,25 @@ class CpuBackend:
 class Decoder:
     """The decoder graph, with the keys and values of one question."""
 
-    def __init__(
-        self, backend: CpuBackend, encoded: Arrays, shortlist: Sequence[int] | None
-    ) -> None:
+    def __init__(self, backend: CpuBackend, cross: Arrays, shortlist: Sequence[int] | None) -> None:
         self._backend, self._shortlist = backend, shortlist
         self._slots = CacheSlots(backend.contents)
-        self._inputs = encoded | backend.initial_past
-        self._inputs["shortlist"] = backend.contents.unembedding.rows(shortlist or [0])
-        self._best = np.empty(0, np.int64)
-        """For each node of the last tree, the shortlist index of its likeliest next token."""
+        self._inputs = cross | backend.initial_past
+        self._inputs["shortlist"] = backend.contents.unembedding.rows(shortlist or range(SURE_RANK))
+        self._outputs: Arrays = {}
         self.final = np.empty(0)
         """The last tree's final hidden states."""
 
     def step(self, tokens: list[int], parents: list[int]) -> list[int]:
-        """Runs a tree, and returns the likeliest token after each node."""
+        """Runs a tree, and returns the likeliest token after each node, or UNSURE."""
         self._run(tokens, self._slots.distances(parents))
         if self._shortlist is None:
             return self._backend.logits(self.final).argmax(1).tolist()
-        return [self._shortlist[index] for index in self._best.tolist()]
+        chosen = [self._shortlist[index] for index in self._outputs["best"].tolist()]
+        if "gap" in self._outputs:  # Bundles from before release 0.6 always trust the shortlist.
+            for node in (self._outputs["gap"] < SURE_GAP).nonzero()[0]:
+                chosen[node] = UNSURE
+        return chosen
 
     def accept(self, path: list[int]) -> None:
         """Keeps these nodes of the last tree in the cache, and forgets the others."""
@@ -133,7 +141,8 @@ class Decoder:
         inputs["states"] = self._backend.embeddings(tokens)[None]
         inputs["kept"] = np.array(self._slots.kept, np.int64)
         inputs["distances"] = distances
-        *present, self._best, self.final = self._backend.decoder.run(inputs)
-        inputs.update(zip(self._backend.initial_past, present, strict=True))
+        self._outputs = outputs = self._backend.decoder.named(inputs)
+        self.final = outputs["final"]
+        inputs.update(zip(self._backend.initial_past, outputs.values(), strict=False))
         self._slots.compact_and_append(len(tokens))
         return self.final

@@ -103,9 +103,9 @@ class Bucket:
         prefix = self._contents.input_prefix
         for row, prompt in enumerate(prompts):
             end = prefix + len(prompt.ids)
-            tokens[row, :end] = [*range(prefix), *prompt.ids]
+            tokens[row, :end] = [*range(prefix), *prompt.input_ids]
             sections[row, :prefix] = _PREFIX
-            sections[row, prefix:end] = np.arange(len(prompt.ids)) >= prompt.text_length
+            sections[row, prefix:end] = prompt.positions.argsort() >= prompt.text_length
         # A row with no question must attend to something too.
         sections[len(prompts) :, 0] = 0
         self.cache_slots = [CacheSlots(self._contents) for _ in prompts]

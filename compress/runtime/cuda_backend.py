@@ -103,6 +103,8 @@ class CudaBackend:
 
     def _decode_batch(self, states: Sequence[DecodeState]) -> None:
         bucket = self._prefill([state.prompt for state in states])
+        for state in states:
+            state.begin(None)
         while not all(state.done for state in states):
             unfinished = [(row, state) for row, state in enumerate(states) if not state.done]
             for row, state in unfinished:

@@ -16,18 +16,22 @@ class EncoderInputs(NamedTuple):
     cached_ids: tuple[int, ...]
     """Those that the schema graph reads."""
     arrays: Arrays
+    remaining: np.ndarray
+    """The indices of the prompt's tokens that reach the encoder's end."""
 
 
 def encoder_inputs(contents: BundleFiles, prompt: Prompt, caches_schemas: bool) -> EncoderInputs:
     ids, text_length = prompt.ids, prompt.text_length
     in_prompt = rows = np.arange(len(ids))
+    read_at = prompt.positions
     first_ids, cached_ids = ids, tuple[int, ...]()
     if contents.caches_whole_schema:
-        first_ids, cached_ids, positions, rows = cache_layout(ids, text_length, prompt.cached)
+        layout = cache_layout(ids, text_length, prompt.cached, prompt.question_last)
+        first_ids, cached_ids, positions, rows = layout
         arrays = position_inputs(contents, positions, len(first_ids), queries=len(first_ids))
         arrays["bias"][..., positions == ABSENT] = -np.inf
     else:
-        arrays = position_inputs(contents, in_prompt, text_length)
+        arrays = position_inputs(contents, read_at, text_length)
         if caches_schemas:
             first_ids, cached_ids = ids[:text_length], tuple(ids[text_length:])
 
@@ -36,10 +40,10 @@ def encoder_inputs(contents: BundleFiles, prompt: Prompt, caches_schemas: bool) 
         stays[:text_length] = True
         in_prompt = in_prompt[stays]
         arrays[f"kept.{layer}"] = rows[stays]
-        for name, array in position_inputs(contents, in_prompt, text_length).items():
+        for name, array in position_inputs(contents, read_at[in_prompt], text_length).items():
             arrays[f"{name}.{layer}"] = array
         rows = np.arange(len(in_prompt))
-    return EncoderInputs(first_ids, cached_ids, arrays)
+    return EncoderInputs(first_ids, cached_ids, arrays, in_prompt)
 
 
 def position_inputs(

@@ -46,4 +46,7 @@ class Engine(Pipeline):
             focus=manifest.focus,
             weights=manifest.confidence or DEFAULT_WEIGHTS,
         )
-        super().__init__(self.graphs, vocabulary, contents.draft_model, options.applied_to(stored))
+        settings = options.applied_to(stored)
+        super().__init__(
+            self.graphs, vocabulary, contents.draft_model, settings, contents.draft_head
+        )

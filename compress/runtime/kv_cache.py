@@ -78,6 +78,6 @@ class BundleKVCache:
 
     def logits(self, finals: np.ndarray, listed: bool) -> Scores:
         if listed and self._shortlist:
-            return self._shortlist, finals @ self._shortlist_rows.T
+            return self._shortlist, np.matvec(self._shortlist_rows, finals)
         logits = self._output_layer(finals)
         return range(logits.shape[1]), logits

@@ -64,20 +64,11 @@ class Session:
     def __init__(
         self, contents: BundleFiles, name: str, threads: int, device: Device = "cpu"
     ) -> None:
-        options, weights = onnxruntime.SessionOptions(), contents.weights
-        options.add_external_initializers_from_files_in_memory([WEIGHTS], [weights], [len(weights)])
-        options.intra_op_num_threads = threads
-        options.log_severity_level = 3
-        # Each graph has its own threads. Idle ones must soon leave the cores to the next graph's.
-        options.add_session_config_entry("session.intra_op.spin_duration_us", "400")
-        # Shapes differ from call to call, so a remembered memory plan is never used again.
-        options.enable_mem_pattern = False
         if device == "cuda":
+            options = _options(contents.weights, threads)
             self.session = _on_cuda(contents.graphs[name], name, options)
         else:
-            self.session = onnxruntime.InferenceSession(
-                contents.graphs[name], options, ["CPUExecutionProvider"]
-            )
+            self.session = cpu_session(contents.graphs[name], contents.weights, threads)
         self.outputs = [output.name for output in self.session.get_outputs()]
         self.session.disable_fallback()
         _LIVE_SESSIONS.add(self)
@@ -92,6 +83,22 @@ class Session:
 
     def named(self, inputs: Arrays) -> Arrays:
         return dict(zip(self.outputs, self.run(inputs), strict=True))
+
+
+def cpu_session(graph: bytes, weights: bytes, threads: int) -> onnxruntime.InferenceSession:
+    return onnxruntime.InferenceSession(graph, _options(weights, threads), ["CPUExecutionProvider"])
+
+
+def _options(weights: bytes, threads: int) -> onnxruntime.SessionOptions:
+    options = onnxruntime.SessionOptions()
+    options.add_external_initializers_from_files_in_memory([WEIGHTS], [weights], [len(weights)])
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    # Each graph has its own threads. Idle ones must soon leave the cores to the next graph's.
+    options.add_session_config_entry("session.intra_op.spin_duration_us", "400")
+    # Shapes differ from call to call, so a remembered memory plan is never used again.
+    options.enable_mem_pattern = False
+    return options
 
 
 def _on_cuda(

@@ -14,11 +14,11 @@ from pathlib import Path
 from compress.data.example import Example
 from compress.data.serialise import Prompt, Serialiser, Shown, narrowed
 from compress.data.sql_text import model_style
-from compress.data.terms import target
+from compress.data.terms import Target, target
 from compress.data.tokens import Vocabulary
 from compress.data.values import Matches
 from compress.db.dialect import CLAUSES, STRING
-from compress.db.schema import Schema, Table
+from compress.db.schema import ColumnName, Schema, Table
 
 _WORD = re.compile(r"[A-Za-z]{3,}")
 _NUMBER = re.compile(r"(?<![\w.])\d{2,}(?![\w]|\.\d)")
@@ -81,11 +81,18 @@ class Augmenter:
         while True:
             for database in rng.sample(databases, len(databases)):
                 example, values = rng.choice(self._by_database[database])
-                shown = _shuffled(schema_filter(example, values, rng), rng)
-                schema, values = narrowed(example.schema, values, shown)
-                new, values = self.augment(replace(example, schema=schema), values, rng)
-                prompt = Serialiser(new.schema, None, self._vocabulary).prompt(new.question, values)
-                yield prompt, target(new.query, new.schema, self._vocabulary).ids
+                prompt, answer = self.varied(example, values, rng, schema_filter)
+                yield prompt, answer.ids
+
+    def varied(
+        self, example: Example, values: Matches, rng: random.Random, schema_filter: SchemaFilter
+    ) -> tuple[Prompt, Target]:
+        """One example with its schema filtered and shuffled, and its words swapped."""
+        shown = _shuffled(schema_filter(example, values, rng), rng)
+        schema, values = narrowed(example.schema, values, shown)
+        new, values = self.augment(replace(example, schema=schema), values, rng)
+        prompt = Serialiser(new.schema, None, self._vocabulary).prompt(new.question, values)
+        return prompt, target(new.query, new.schema, self._vocabulary)
 
     def augment(
         self, example: Example, values: Matches, rng: random.Random, rename: bool = True
@@ -113,7 +120,18 @@ class Augmenter:
             Table(rewrite(table.name), tuple(map(rewrite, table.columns)))
             for table in example.schema.tables
         )
-        schema = Schema(rewrite(example.schema.db_id), tables)
+
+        def rewrite_name(name: ColumnName) -> ColumnName:
+            return rewrite(name[0]), rewrite(name[1])
+
+        old = example.schema
+        schema = Schema(
+            rewrite(old.db_id),
+            tables,
+            tuple((rewrite_name(own), rewrite_name(other)) for own, other in old.foreign_keys),
+            tuple(map(rewrite_name, old.primary_keys)),
+            tuple((rewrite_name(name), kind) for name, kind in old.types),
+        )
         new = Example(rewrite(example.question), rewrite(example.query), schema, example.database)
         return new, {place: tuple(map(rewrite, cells)) for place, cells in values.items()}
 

@@ -29,8 +29,9 @@ _DRIFT_BATCH_TOKENS = 1200
 
 
 class CalibratedModel:
-    def __init__(self, lab: Lab) -> None:
-        self._lab, self._model = lab, lab.model
+    def __init__(self, lab: Lab, constants: bool = True) -> None:
+        """Without `constants`, a refit adds no bias, which transformers' T5 could not hold."""
+        self._lab, self._model, self._constants = lab, lab.model, constants
         context = f"{lab.journal.context} {lab.training_fingerprint} {lab.limit}"
         self.journal = Journal(lab.journal.folder, context)
         self.data = CalibrationData(
@@ -90,10 +91,10 @@ class CalibratedModel:
         """Like `prune`, and then all the sublayers are refitted in turn."""
         questions = min(self._lab.reduced(_DRIFT_QUESTIONS), 4 * len(self._lab.training))
         batches = self.data.batches(questions, 2, self.data.focus, _DRIFT_BATCH_TOKENS)
-        corrected = correct_drift(self._model, self.prune(cuts), batches)
+        corrected = correct_drift(self._model, self.prune(cuts), batches, self._constants)
         memory.release_freed()
         return corrected
 
     @cached_property
     def _refitter(self) -> Refitter:
-        return Refitter(self._model, self.sensitivity.moments)
+        return Refitter(self._model, self.sensitivity.moments, self._constants)

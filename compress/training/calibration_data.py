@@ -10,7 +10,7 @@ import torch
 
 from compress.data.example import Example
 from compress.data.serialise import Prompt, Serialiser, Shown
-from compress.data.terms import target
+from compress.data.terms import Target, target
 from compress.data.values import Matches, training_matches
 from compress.linking.features import word_embedder
 from compress.linking.linker import Linker, LinkScores, Role
@@ -79,11 +79,20 @@ class CalibrationData:
         self, count: int, seed: int, focus: Focus | None, tokens: int = _BATCH_TOKENS
     ) -> list[Batch]:
         """Batches of `count` augmented questions, each with all the names that its query needs."""
-        schema_filter: SchemaFilter = sample_tables
-        if focus is not None:
-            schema_filter = partial(self._filter_with_noise, focus)
-        pairs = list(islice(self._augmenter.stream(seed, schema_filter), count))
+        pairs = list(islice(self._augmenter.stream(seed, self._schema_filter(focus)), count))
         return teacher_forced_batches(pairs, self._start_token, device.batch_tokens(tokens))
+
+    def each_once(self, count: int) -> list[tuple[Prompt, Target]]:
+        """Up to `count` different training questions, augmented, with their gold answers."""
+        rng, schema_filter = random.Random(0), self._schema_filter(self.focus)
+        indices = rng.sample(range(len(self.training)), min(count, len(self.training)))
+        return [
+            self._augmenter.varied(self.training[index], self._values[index], rng, schema_filter)
+            for index in indices
+        ]
+
+    def _schema_filter(self, focus: Focus | None) -> SchemaFilter:
+        return sample_tables if focus is None else partial(self._filter_with_noise, focus)
 
     def _filter_with_noise(
         self, focus: Focus, example: Example, values: Matches, rng: random.Random

@@ -21,7 +21,7 @@ MAX_CANDIDATES = 6
 
 def learn(examples: Sequence[Example], vocabulary: Vocabulary) -> DraftModel:
     """Counts the n-grams of the examples' distinct queries. The result has no linker yet."""
-    clauses = frozenset(vocabulary.encode(" ".join(CLAUSES)))
+    clauses = frozenset(map(vocabulary.keyword, CLAUSES))
     by_context: dict[str, Counter[int]] = defaultdict(Counter)
     by_situation: dict[str, Counter[int]] = defaultdict(Counter)
     tokens = common_tokens(vocabulary)

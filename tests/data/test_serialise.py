@@ -42,7 +42,7 @@ def test_any_question_stays_text_in_its_own_section(question):
     assert schema == "| Shop | item : item_id , name | sale : day"
     assert prompt.ids.index(vocabulary.end) == len(prompt.ids) - 1
     assert all(0 < token < 32000 or token >= 32100 for token in prompt.ids)
-    names = [vocabulary.decode([prompt.ids[i] for i in n.span]) for n in nodes(prompt, vocabulary)]
+    names = [vocabulary.decode([prompt.ids[i] for i in n.span]) for n in nodes(prompt)]
     assert names == ["item", "item_id", "name", "sale", "day"]
 
 

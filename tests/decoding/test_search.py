@@ -3,6 +3,7 @@
 import json
 import sqlite3
 from contextlib import closing
+from functools import cache
 from itertools import groupby
 
 import numpy as np
@@ -18,14 +19,15 @@ from compress.data.serialise import serialise
 from compress.data.terms import target
 from compress.db.database import Database
 from compress.db.sqlite.queries import Compiler
-from compress.decoding.beam_search import beam_search
+from compress.decoding.beam_scores import BeamScores
+from compress.decoding.beam_search import beam_search, best_beam
 from compress.decoding.constraints.guard import Guard
 from compress.decoding.greedy import MASKED, NO_POSITION, GreedyDecoder, is_looping
 from compress.decoding.kv_tree import KVTree, tree_distances
 from compress.decoding.pipeline import EngineOptions
 from compress.decoding.postprocess import postprocess
 from compress.decoding.speculative.drafter import ngram_lookup
-from compress.model.inference.backend import checkpoint_pipeline
+from compress.model.inference.backend import TorchBackend, checkpoint_pipeline
 from compress.model.inference.kv_cache import TorchTreeDecoder
 from compress.runtime.engine import Engine
 from compress.scoring.scorer import Scorer
@@ -168,11 +170,29 @@ def test_beam_search_equals_transformers(demo, width):
     for prompt in serialise(EXAMPLES[17::45], demo.vocabulary):
         ids = torch.tensor([prompt.ids])
         expected = demo.original.generate(ids, num_beams=width, max_new_tokens=40)[0, 1:].tolist()
-        with torch.inference_mode():
-            found = beam_search(
-                KVTree(TorchTreeDecoder(demo.model, prompt)), width, demo.model.end, 40
-            )
-        assert list(found[0]) == expected
+        greedy = GreedyDecoder(prompt, demo.vocabulary, (demo.model.start, demo.model.end), 40)
+        (open_kv_tree,) = TorchBackend(demo.model).decode([greedy])
+        with torch.inference_mode(), open_kv_tree() as kv_tree:
+            search = (BeamScores(greedy, kv_tree, width), width, demo.model.end, 40)
+            assert list(best_beam(*search, tuple(greedy.answer))) == expected
+            assert list(beam_search(*search)[0]) == expected
+
+
+@given(st.integers(0, 10**6), st.integers(2, 4), st.sampled_from([1.0, 3.0, 8.0]))
+@settings(max_examples=200)
+def test_dropping_hopeless_beams_never_changes_the_best(seed, width, sharpness):
+    end, limit = 0, 9
+
+    @cache
+    def log_probs(prefix):
+        logits = sharpness * np.random.default_rng([seed, len(prefix), *prefix]).normal(size=8)
+        return dict(enumerate(logits - np.logaddexp.reduce(logits)))
+
+    greedy = ()
+    while greedy[-1:] != (end,) and len(greedy) < limit:
+        greedy += (max(log_probs(greedy), key=log_probs(greedy).get),)
+    search = (lambda prefixes: list(map(log_probs, prefixes)), width, end, limit)
+    assert best_beam(*search, greedy) == beam_search(*search)[0]
 
 
 def answers_of(pipeline, examples):

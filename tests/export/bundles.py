@@ -45,7 +45,7 @@ def greedy_decoder(prompt, limit):
 def stepper(graphs, prompt):
     """Returns a function that runs a tree, keeps a path of it, and gives that path's logits."""
     if isinstance(graphs, CpuBackend):
-        decoder = Decoder(graphs, graphs.encode(prompt), None)
+        decoder = Decoder(graphs, graphs.encode(prompt)[0], None)
 
         def step(tokens, parents, path):
             decoder.step(tokens, parents)

@@ -148,7 +148,7 @@ def test_dropped_tokens_leave_the_decoders_memory(tmp_path):
     dropped = set(prompt.ids[::3])
     graphs = graphs_of(prune(tiny.model("1.0"), [Cut.dropping(dropped, [2])]), tmp_path)
     left = 6 + sum(token not in dropped for token in prompt.ids[6:])
-    assert graphs.encode(prompt)["cross.0.keys"].shape[2] == left < 30
+    assert graphs.encode(prompt)[0]["cross.0.keys"].shape[2] == left < 30
 
 
 def test_a_plan_without_cross_attention_is_refused(tmp_path):

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import torch
 
-from compress.export.bundle import int8
+from compress.export import int8
 from compress.model import forward
 from compress.model.batches import teacher_forced_batch
 from tests import tiny

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from compress.export.bundle import fp16
-from compress.export.bundle.graph import WeightFile
+from compress.export.graph import WeightFile
 from compress.model import forward
 from compress.runtime.bundle_files import BundleFiles
 from compress.runtime.engine import load_backend

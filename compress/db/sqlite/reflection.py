@@ -2,7 +2,7 @@
 
 import sqlite3
 
-from compress.db.catalog import Catalog, Relation
+from compress.db.catalog import Catalog, Relation, with_types_and_keys
 from compress.db.schema import ColumnName, Schema, Table
 
 
@@ -41,7 +41,11 @@ def read_catalog(connection: sqlite3.Connection, db_id: str, shadow_tables: bool
             continue
         tables.append(Table(name, tuple(columns)))
         definition = definitions.get(name) if kind != "table" else None
-        relations[name.lower()] = Relation("main", name, columns, definition=definition)
+        keyed = connection.execute(
+            "SELECT name FROM pragma_table_info(?) WHERE pk ORDER BY pk", [name]
+        )
+        key = tuple(column for (column,) in keyed)
+        relations[name.lower()] = Relation("main", name, columns, key, definition=definition)
         references = connection.execute(
             'SELECT k."from", k."table", coalesce(k."to", (SELECT name FROM '
             'pragma_table_info(k."table") WHERE pk = k.seq + 1)) '
@@ -53,4 +57,4 @@ def read_catalog(connection: sqlite3.Connection, db_id: str, shadow_tables: bool
                 foreign_keys.append(((name, column), (other_table, other_column)))
     views = frozenset(name for name, kind in kinds.items() if kind == "view")
     schema = Schema(db_id, tuple(tables), tuple(foreign_keys), views=views)
-    return Catalog("sqlite", schema, relations, "main")
+    return Catalog("sqlite", with_types_and_keys(schema, relations), relations, "main")

@@ -17,17 +17,19 @@ from compress.data.tokens import Vocabulary
 from compress.decoding.constraints.guard import Guard, Objection
 from compress.decoding.kv_tree import KVTree, TokenPath
 from compress.decoding.literals.hold import StringHold
-from compress.decoding.speculative.drafter import Drafter, Hypothesis, ngram_lookup
+from compress.decoding.lookahead import Lookahead
+from compress.decoding.speculative.drafter import Drafter
 
-_TOKEN_BUDGET = 80
+_TOKEN_BUDGET = 70
 """The tokens that all rollouts together may write, beyond those of the refused answer."""
 _TOP_K = 4
-_MAX_COST = 14.0
-_OVERRULE_PENALTY = 10.0
+_MAX_REFUSED_TOKENS = 100
+"""A longer answer that is refused is lost, and is the dearest to search from."""
+_MAX_COST = 9.0
+_OVERRULE_PENALTY = 7.0
 """For going on past an objection that is not final."""
 _UNBLAMED_PENALTY = 3.0
 """For changing a token that has no clear part in what the guard objected to."""
-_DRAFT_SIZE = 8
 
 
 class _Prefix(NamedTuple):
@@ -59,16 +61,17 @@ class Repair:
         """`failed` is the refused answer, and `limit` the most tokens that an answer may have."""
         self._kv_tree, self._guard, self._vocabulary = kv_tree, guard, vocabulary
         self._failed, self._limit = failed, limit
-        self._drafter, self._hold = drafter, hold
+        self._lookahead, self._hold = Lookahead(kv_tree, drafter, failed, limit), hold
         self._sql_start = vocabulary.lead_length(failed)
-        """Some models write the database's name first, which the search leaves alone."""
-        self._hypotheses: dict[TokenPath, list[Hypothesis]] = {}
+        """The search leaves alone what a model writes first: the database's name, or a skeleton."""
         self._next_tokens: dict[TokenPath, list[_NextToken]] = {}
         self._frontier = [_Prefix(0.0, failed[: self._sql_start], frozenset())]
         self._budget = _TOKEN_BUDGET
 
     def search(self) -> TokenPath | None:
         """Returns the first whole answer that the guard lets pass, if the budget reaches one."""
+        if len(self._failed) > _MAX_REFUSED_TOKENS:
+            return None
         while self._frontier and self._budget > 0:
             prefix = heapq.heappop(self._frontier)
             answer, objection = self._roll_out(prefix)
@@ -122,9 +125,7 @@ class Repair:
     def _top_tokens(self, answer: TokenPath) -> list[_NextToken]:
         """The likeliest tokens after `answer`, the greedy one first."""
         if answer not in self._next_tokens:
-            if answer not in self._kv_tree:
-                drafts = self._draft(answer)
-                self._kv_tree.feed([path for path in drafts if len(path) < self._limit])
+            self._lookahead.feed([answer])
             self._next_tokens[answer] = self._rank_tokens(answer)
         return self._next_tokens[answer]
 
@@ -141,29 +142,6 @@ class Repair:
         ranked = sorted([(float(logits[index]), tokens[index]) for index in top], reverse=True)
         best_logit, _ = ranked[0]
         return [_NextToken(token, best_logit - logit) for logit, token in ranked]
-
-    def _draft(self, answer: TokenPath) -> list[TokenPath]:
-        """Returns `answer` and drafts of how it goes on, which is often as the refused one did."""
-        history = [*self._failed, *answer]
-        if self._drafter is None:
-            repetition, _ = ngram_lookup(history)
-            drafted = repetition[:_DRAFT_SIZE]
-            return [(*answer, *drafted[:length]) for length in range(len(drafted) + 1)]
-        hypotheses = self._hypotheses_after(self._drafter, answer)
-        tree = self._drafter.draft(history, hypotheses, _DRAFT_SIZE)
-        paths = [answer]
-        for token, parent in zip(tree.tokens[1:], tree.parents[1:], strict=True):
-            paths.append((*paths[parent], token))
-        self._hypotheses.update(zip(paths, tree.hypotheses, strict=True))
-        return paths
-
-    def _hypotheses_after(self, drafter: Drafter, answer: TokenPath) -> list[Hypothesis]:
-        if len(answer) <= self._sql_start:
-            return drafter.initial_hypotheses()
-        if answer not in self._hypotheses:
-            before = self._hypotheses_after(drafter, answer[:-1])
-            self._hypotheses[answer] = drafter.advance(before, answer[-1])
-        return self._hypotheses[answer]
 
     def _blamed_positions(self, answer: TokenPath, objection: Objection) -> Iterator[int]:
         """Yields the positions of the words at fault, of the tables, and of the last tokens."""

@@ -1,16 +1,15 @@
 """Drafting how an answer goes on, so that one decoder step can verify several tokens.
 
-The draft model is an n-gram model over symbols: tokens of SQL, and classes of names and values,
-which the lexicon spells for one question. The same tokens may spell more than one symbol, so the
-drafter follows several hypotheses at once.
+A language model proposes symbols, such as a keyword or a name, with their spellings. The same
+tokens may spell more than one symbol, so the drafter follows several hypotheses at once.
 """
 
 import heapq
 from dataclasses import dataclass
 from operator import itemgetter
+from typing import Any, Protocol
 
-from compress.decoding.speculative.lexicon import Lexicon, Trie
-from compress.decoding.speculative.symbols import START, Context, Name
+from compress.decoding.speculative.trie import Hypothesis
 
 MAX_DRAFT_NODES = 32
 """The most nodes that a draft tree has, its root included."""
@@ -18,15 +17,27 @@ _LOOKUP_PROBS = ((24, 0.98), (6, 0.85), (3, 0.6))
 """When the last n tokens came earlier too, the probability that the next one repeats as well."""
 _TRUSTED_LOOKUP_PROB = 0.9
 """Above it, a repetition is drafted even where the draft model expects something else."""
-_MIN_NEW_HYPOTHESIS_PROB = 0.005
 _MIN_HYPOTHESIS_PROB = 0.01
 _NOT_REPEATING = -1
 
-Hypothesis = tuple[float, Context, int, Trie]
-"""One parse of the answer so far: its probability, the context before the symbol that is being
-spelled, that symbol, and the trie of its remaining tokens. Each drafted token makes several, and a
-named tuple is slower to make."""
 _probability = itemgetter(0)
+
+
+class LanguageModel(Protocol):
+    """What drafts come from: the draft head, or the n-grams. A context is the model's own."""
+
+    @property
+    def start(self) -> Any:
+        """The context before the first symbol."""
+
+    def begin(self, weight: float, context: Any) -> list[Hypothesis]:
+        """Splits `weight` among the hypotheses of what follows a context."""
+
+    def after(self, context: Any, symbol: int, name: int) -> Any:
+        """The context after one more symbol, whose spelling had this `name`."""
+
+    def recover(self, context: Any, token: int) -> list[Hypothesis]:
+        """Explains a token that no hypothesis expected."""
 
 
 @dataclass
@@ -42,12 +53,10 @@ class DraftTree:
 class Drafter:
     """Makes the draft trees for one question."""
 
-    def __init__(self, lexicon: Lexicon, end: int, min_prob: float) -> None:
-        """No token is drafted whose probability of being accepted is under `min_prob`."""
-        draft_model = lexicon.draft_model
-        self._lexicon, self._end, self._min_prob = lexicon, end, min_prob
-        self._ngrams, self._choices = draft_model.following, draft_model.choices
-        self._clauses = frozenset(draft_model.clauses)
+    def __init__(self, model: LanguageModel, lead: list[int], end: int, min_prob: float) -> None:
+        """Every answer begins with the `lead`. No token is drafted whose probability of being
+        accepted is under `min_prob`."""
+        self._model, self.lead, self._end, self._min_prob = model, lead, end, min_prob
 
     def first_draft(self, start: int) -> DraftTree:
         """Drafts from the start token.
@@ -55,7 +64,7 @@ class Drafter:
         A model that names the database first is sure to, so that name is a chain at the top of the
         tree, and the draft model begins after it.
         """
-        lead = self._lexicon.lead[: MAX_DRAFT_NODES // 2]
+        lead = self.lead[: MAX_DRAFT_NODES // 2]
         root = lead[-1] if lead else start
         hypotheses = self.initial_hypotheses()
         tree = self.draft([root], hypotheses, MAX_DRAFT_NODES - len(lead))
@@ -66,7 +75,7 @@ class Drafter:
         )
 
     def initial_hypotheses(self) -> list[Hypothesis]:
-        return self._begin_symbols(1.0, START)
+        return self._model.begin(1.0, self._model.start)
 
     def advance(self, hypotheses: list[Hypothesis], token: int) -> list[Hypothesis]:
         """Updates the hypotheses with the answer's next token, by Bayes' rule."""
@@ -76,7 +85,8 @@ class Drafter:
             if token in trie.next_probs:
                 matching.append(hypothesis)
         if not matching:
-            matching = self._recover(hypotheses, token)
+            context = max(hypotheses, key=_probability)[1] if hypotheses else self._model.start
+            matching = self._model.recover(context, token)
         total = sum([prob * trie.next_probs[token] for prob, _, _, trie in matching])
         advanced = []
         for prob, context, symbol, trie in matching:
@@ -86,9 +96,9 @@ class Drafter:
             child = trie.child(token)
             if child.next_probs:
                 advanced.append((prob, context, symbol, child))
-            if child.end_prob:
-                next_context = context.after(symbol, self._clauses, child.name)
-                advanced += self._begin_symbols(prob * child.end_prob, next_context)
+            if prob * child.end_prob >= _MIN_HYPOTHESIS_PROB:
+                next_context = self._model.after(context, symbol, child.name)
+                advanced += self._model.begin(prob * child.end_prob, next_context)
         return advanced
 
     def draft(
@@ -130,36 +140,6 @@ class Drafter:
             tree.tokens.append(token)
             tree.parents.append(parent)
             tree.hypotheses.append(self.advance(tree.hypotheses[parent], token))
-
-    def _begin_symbols(self, weight: float, context: Context) -> list[Hypothesis]:
-        """Splits `weight` among the symbols that may follow a context, one hypothesis for each."""
-        symbols = context.next_symbols(self._ngrams) or ((self._end, 1.0),)
-        choice_rows = self._choices.get(context.situation) if len(symbols) > 1 else None
-        if choice_rows:
-            # The linker has read the question, so its odds correct the n-grams' probabilities.
-            odds = self._lexicon.choice_odds
-            symbols = tuple(
-                [(symbol, prob * odds[choice_rows.get(symbol, 0)]) for symbol, prob in symbols]
-            )
-            weight *= 0.97 / sum([prob for _, prob in symbols])
-        return [
-            (weight * prob, context, symbol, self._lexicon.trie(symbol, context))
-            for symbol, prob in symbols
-            if weight * prob > _MIN_NEW_HYPOTHESIS_PROB
-        ]
-
-    def _recover(self, hypotheses: list[Hypothesis], token: int) -> list[Hypothesis]:
-        """Explains a token that no hypothesis expected: it is a symbol itself, or begins a name."""
-        context = START
-        if hypotheses:
-            _, context, _, _ = max(hypotheses, key=_probability)
-        priors = {token: 0.01, Name.TABLE: 1.0, Name.COLUMN: 1.0, Name.MEMBER: 1.0}
-        recovered = []
-        for symbol, prior in priors.items():
-            trie = self._lexicon.trie(symbol, context)
-            if token in trie.next_probs:
-                recovered.append((prior, context, symbol, trie))
-        return recovered
 
 
 def ngram_lookup(answer: list[int]) -> tuple[list[int], float]:

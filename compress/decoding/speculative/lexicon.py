@@ -1,6 +1,6 @@
 """The names and values that an answer may use, as tokens, weighted by how likely each is."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -9,12 +9,12 @@ from compress.data.tokens import Vocabulary
 from compress.db.schema import Schema
 from compress.decoding.speculative.shortlist import tokens_with_punctuation
 from compress.decoding.speculative.symbols import ROLES, Context, Name, symbol_char
+from compress.decoding.speculative.trie import Spelling, Trie
 from compress.linking.linker import LinkScores, Role
 from compress.records.manifest import DraftModel
 
 _MIN_NEEDED_PROB = 0.004
 """A name that is less likely to be needed is never drafted."""
-_MIN_LIKELY_PROB = 0.1
 
 # Factors on the linker's odds for a name, given what the answer has named so far.
 _REPEATED_TABLE = 0.3
@@ -24,60 +24,16 @@ _JOIN_ON_NO_FOREIGN_KEY = 0.05
 _REPEATED_COLUMN = 0.1
 
 
-class Spelling(NamedTuple):
-    """One way to write a symbol."""
-
-    tokens: list[int]
-    weight: float
-    name: int = 0
-    """The index of the table or the column that it spells."""
-
-
-class Trie:
-    """The spellings that share their first `depth` tokens. A child is built when it is visited."""
-
-    __slots__ = ("_by_token", "_children", "_depth", "end_prob", "likely", "name", "next_probs")
-
-    def __init__(self, spellings: list[Spelling], depth: int = 0) -> None:
-        self._depth = depth
-        self._by_token: dict[int, list[Spelling]] = {}
-        self._children: dict[int, Trie] = {}
-        self.end_prob = 0.0
-        """That the spelling is complete here."""
-        self.name = 0
-        """The `Spelling.name` of the one that is."""
-        self.next_probs: dict[int, float] = {}
-        total = sum([spelling.weight for spelling in spellings])
-        for spelling in spellings:
-            prob = spelling.weight / total
-            if len(spelling.tokens) == depth:
-                self.end_prob += prob
-                self.name = spelling.name
-            else:
-                token = spelling.tokens[depth]
-                self._by_token.setdefault(token, []).append(spelling)
-                self.next_probs[token] = self.next_probs.get(token, 0.0) + prob
-        self.likely = [
-            (token, prob) for token, prob in self.next_probs.items() if prob > _MIN_LIKELY_PROB
-        ]
-        """The next tokens that are worth drafting."""
-
-    def child(self, token: int) -> "Trie":
-        if token not in self._children:
-            self._children[token] = Trie(self._by_token[token], self._depth + 1)
-        return self._children[token]
-
-
 class SchemaNames:
     """A schema's names, tokenised once."""
 
     def __init__(self, schema: Schema, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
-        self.names = [schema.name(*place).lower() for place in schema.places]
+        self.names = [vocabulary.template.spelled(schema.name(*place)) for place in schema.places]
         distinct = set(self.names)
-        self.spaced = {name: vocabulary.encode(name) for name in distinct}
+        self.spaced = {name: vocabulary.spellings(name)[0] for name in distinct}
         """Each name's tokens after a space."""
-        self.bare = {name: vocabulary.encode_bare(name) for name in distinct}
+        self.bare = {name: vocabulary.spellings(name)[1] for name in distinct}
         """Each name's tokens with no space before it."""
         self.tokens = {name: {*self.spaced[name], *self.bare[name]} for name in distinct}
         """All the tokens that each name may need."""
@@ -85,10 +41,20 @@ class SchemaNames:
             if not name[-1:].isalpha():
                 self.tokens[name].update(tokens_with_punctuation([name], vocabulary))
         self.roles = {
-            symbol_char(vocabulary.encode(keyword)[0]): role for keyword, role in ROLES.items()
+            symbol_char(vocabulary.keyword(keyword)): role for keyword, role in ROLES.items()
         }
         """The role of a column, by `Context.clause`."""
         self.join_columns = _join_columns(schema)
+
+    def shortlist(self, prompt: Prompt, numbers: Sequence[str], syntax: Iterable[int]) -> list[int]:
+        """The output shortlist: SQL, the input, and each spelling of its names and numbers."""
+        tokens, spelled = {*syntax, *prompt.ids}, self.vocabulary.template.spelled
+        if numbers:
+            tokens.update(tokens_with_punctuation(numbers, self.vocabulary))
+        for table in prompt.schema.tables:
+            for name in (table.name, *table.columns):
+                tokens |= self.tokens[spelled(name)]
+        return sorted(tokens)
 
 
 class _LikelyName(NamedTuple):
@@ -106,7 +72,6 @@ class Lexicon:
         self,
         draft_model: DraftModel,
         names: SchemaNames,
-        prompt: Prompt,
         links: LinkScores,
         strings: Sequence[str],
         numbers: Sequence[str],
@@ -114,8 +79,7 @@ class Lexicon:
         """`strings` and `numbers` are the question's values, the likeliest first."""
         vocabulary = names.vocabulary
         self.draft_model, self.choice_odds = draft_model, links.choice_odds
-        self.lead = vocabulary.lead(prompt.schema.db_id)
-        self._names, self._prompt, self._numbers = names, prompt, numbers
+        self._names = names
         self._tables: list[_LikelyName] = []
         self._columns: list[_LikelyName] = []
         likely = (links.probs[:, Role.NEEDED] > _MIN_NEEDED_PROB).nonzero()[0]
@@ -132,16 +96,6 @@ class Lexicon:
             Name.OTHER: [],
         }
         self._tries: dict[object, Trie] = {}
-
-    def tokens(self) -> set[int]:
-        """The output shortlist: SQL, the input, and each spelling of its names and numbers."""
-        shortlist = {*self.draft_model.tokens, *self._prompt.ids}
-        if self._numbers:
-            shortlist.update(tokens_with_punctuation(self._numbers, self._names.vocabulary))
-        for table in self._prompt.schema.tables:
-            for name in (table.name, *table.columns):
-                shortlist |= self._names.tokens[name.lower()]
-        return shortlist
 
     def trie(self, symbol: int, context: Context) -> Trie:
         """The ways to spell a symbol, weighted for this context."""
@@ -188,7 +142,7 @@ class Lexicon:
             if named_tables and table not in named_tables:
                 weight *= _COLUMN_OF_UNNAMED_TABLE
             if symbol == Name.KEY:
-                if name not in foreign_keys:
+                if name.lower() not in foreign_keys:
                     weight *= _JOIN_ON_NO_FOREIGN_KEY
             elif place in context.columns:
                 weight *= _REPEATED_COLUMN

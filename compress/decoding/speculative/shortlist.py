@@ -1,10 +1,15 @@
-"""The part of the output shortlist, the tokens that the output layer scores, that is the same for
-every question."""
+"""The output shortlist, the tokens that the output layer scores first: the part of it that is the
+same for every question, and when it is enough."""
 
 from collections.abc import Iterable
 from string import ascii_uppercase, digits
 
 from compress.data.tokens import Vocabulary
+
+SURE_RANK, SURE_GAP = 5, 8.5
+"""The shortlist is enough where its best logit is this far above its fifth best. A model that is
+about to write another token has no clear favourite on the list. About one token in twelve fails
+this test, and is chosen from the whole vocabulary."""
 
 _SQL = (
     "select distinct from as join on where and or not in like between is null group by having "
@@ -18,6 +23,7 @@ _NUMBERS = (*range(101), *_ROUND_NUMBERS)
 def common_tokens(vocabulary: Vocabulary) -> set[int]:
     """The tokens of SQL, of round numbers, and of the capitals that a code can begin with."""
     tokens = {vocabulary.end, *vocabulary.encode(f"{_SQL} {_SQL.upper()}")}
+    tokens.update(vocabulary.begin, *map(vocabulary.encode_as_is, ("select", "SELECT")))
     tokens.update(vocabulary.encode(" ".join(map(str, _NUMBERS))))
     tokens.update(tokens_with_punctuation(digits, vocabulary))
     for capital in ascii_uppercase:

@@ -3,18 +3,20 @@
 import torch
 from onnx import TensorProto
 
-from compress.export.bundle.int8 import quantise_table
-from compress.export.bundle.t5_graph import GraphSource, T5Graph
+from compress.decoding.speculative.shortlist import SURE_RANK
+from compress.export.t5_graph import GraphSource, T5Graph
 from compress.model.t5 import Sublayer
+
+_TYPICAL_TOKENS = 10
 
 
 def decoder_graph(source: GraphSource) -> T5Graph:
     """Builds one decoding step, which scores only a `shortlist` of the output layer's rows.
 
     `kept` picks the cache entries that were accepted. `distances` says how far back each key is
-    from each new token, or is MASKED or NO_POSITION.
+    from each new token, or is MASKED or NO_POSITION. `gap` tells whether the shortlist was enough.
     """
-    graph = T5Graph(source)
+    graph = T5Graph(source, _TYPICAL_TOKENS)
     states = graph.input("states", 1, "new", graph.width)
     kept = graph.input("kept", "accepted", dtype=TensorProto.INT64)
     distances = graph.input("distances", "new", "keys", dtype=TensorProto.INT64)
@@ -45,19 +47,14 @@ def decoder_graph(source: GraphSource) -> T5Graph:
     # The shortlist is on the left, since the right side of a product is repacked at each call.
     logits = graph.op("Gemm", shortlist, final, transB=1)
     graph.step_outputs(graph.op("ArgMax", logits, axis=0, keepdims=0), final)
+    top, _ = graph.ops("TopK", 2, logits, [SURE_RANK], axis=0)
+    graph.output("gap", graph.op("Sub", graph.op("Gather", top, 0), graph.op("Gather", top, -1)))
     return graph
 
 
 def output_graph(source: GraphSource) -> T5Graph:
     """Builds the output layer over the whole vocabulary."""
-    graph, table = T5Graph(source), source.model.unembedding
+    graph = T5Graph(source)
     graph.scope = "output"
-    final = graph.input("final", "tokens", graph.width)
-    if source.precision != "int8":
-        logits = graph.op("Gemm", final, table, transB=1)
-    else:
-        values, scales = quantise_table(table)
-        layout = {"N": len(table), "K": graph.width, "block_size": values.shape[2], "bits": 8}
-        logits = graph.op("MatMulNBits", final, values, scales, accuracy_level=4, **layout)
-    graph.output("logits", logits)
+    graph.output("logits", graph.output_layer(graph.input("final", "tokens", graph.width)))
     return graph

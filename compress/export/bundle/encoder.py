@@ -7,9 +7,11 @@ from numpy.typing import ArrayLike
 from onnx import TensorProto
 from torch import Tensor
 
-from compress.export.bundle.t5_graph import KEY, QUERY, VALUE, GraphSource, T5Graph, kv_names
+from compress.export.t5_graph import KEY, QUERY, VALUE, GraphSource, T5Graph, kv_names
 from compress.model.t5 import PREFIX, SCHEMA, T5, TEXT, Sublayer
+from compress.records.manifest import ENCODED
 
+_TYPICAL_TOKENS = 64
 _END = [2**62]
 """A Slice's end that is past any axis."""
 
@@ -49,7 +51,10 @@ def schema_graph(source: GraphSource) -> T5Graph:
 
 
 def encoder_graph(source: GraphSource) -> T5Graph:
-    """Builds the encoder, less what is cached. Its outputs are the decoder's `cross.*` inputs."""
+    """Builds the encoder, less what is cached.
+
+    Its outputs are the decoder's `cross.*` inputs, and its last states, for the draft head.
+    """
     graph, depth = _EncoderGraph(source), source.model.cached_depth
     sublayers = source.model.encoder.sublayers
     states = graph.input("states", 1, "given", graph.width)
@@ -70,6 +75,8 @@ def encoder_graph(source: GraphSource) -> T5Graph:
         remaining = remaining[len(below) :]
         states = graph.begin_stage(layer, graph.run(below, states, (TEXT, SCHEMA), _unchanged))
     states = graph.run(remaining, states, (TEXT, SCHEMA), _unchanged)
+    if not fully_cached:
+        graph.output(ENCODED, states)
     cross = graph.cross_keys_values(states, append_cached if fully_cached else _unchanged)
     # The decoder's queries count as the section TEXT.
     for sub, keys_values in cross.items():
@@ -93,7 +100,7 @@ class _EncoderGraph(T5Graph):
     """
 
     def __init__(self, source: GraphSource) -> None:
-        super().__init__(source)
+        super().__init__(source, _TYPICAL_TOKENS)
         self._describe_tokens("")
 
     def begin_stage(self, layer: int, states: str) -> str:

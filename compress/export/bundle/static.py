@@ -14,7 +14,7 @@ from onnx import TensorProto
 from torch import Tensor
 
 from compress.decoding.speculative.drafter import MAX_DRAFT_NODES
-from compress.export.bundle.t5_graph import GraphSource, T5Graph, kv_names
+from compress.export.t5_graph import GraphSource, T5Graph, kv_names
 from compress.model.t5 import PREFIX, SCHEMA, TEXT, Sublayer
 from compress.runtime.cuda import PADDING, cache_size
 

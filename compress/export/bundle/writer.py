@@ -10,16 +10,18 @@ from torch import Tensor
 
 from compress.data.tokens import Vocabulary
 from compress.errors import CompressError
-from compress.export.bundle import fp16, int8, static
+from compress.export import int8
+from compress.export.bundle import fp16, static
 from compress.export.bundle.decoder import decoder_graph, output_graph
 from compress.export.bundle.encoder import encoder_graph, schema_graph, stages
-from compress.export.bundle.graph import WeightFile
-from compress.export.bundle.t5_graph import GraphSource, T5Graph, kv_names
+from compress.export.graph import WeightFile
+from compress.export.t5_graph import GraphSource, T5Graph, kv_names
 from compress.model.batches import Batch
 from compress.model.t5 import T5
 from compress.records import manifest
 from compress.records.base import file_digest
 from compress.records.cuts import Matching, Plan
+from compress.records.draft_head import DraftHead
 from compress.records.manifest import DraftModel, Layout, Manifest, Origin, Table
 
 
@@ -32,6 +34,7 @@ def export(
     calibration: Sequence[Batch],
     folder: Path,
     matching: Matching = "exact",
+    draft_head: DraftHead | None = None,
 ) -> None:
     """Writes a bundle into a new folder.
 
@@ -55,6 +58,8 @@ def export(
         layout = _store_layout(source)
     (folder / manifest.TOKENIZER).write_text(_compact_json(vocabulary.definition), encoding="utf-8")
     draft_model.write(folder / manifest.DRAFT_MODEL, indent=None)
+    if draft_head and plan.target == "cpu":
+        (folder / manifest.DRAFT_HEAD).write_bytes(draft_head.to_bytes())
     layout.write(folder / manifest.LAYOUT)
     Manifest(
         origin=origin,

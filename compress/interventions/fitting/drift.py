@@ -65,7 +65,7 @@ class _Pass:
 
 
 @torch.no_grad()
-def correct_drift(unpruned: T5, pruned: T5, batches: Sequence[Batch]) -> T5:
+def correct_drift(unpruned: T5, pruned: T5, batches: Sequence[Batch], constants: bool = True) -> T5:
     """Fits the pruned model on the batches. Layers that cache the whole schema stay as they are."""
     teachers = [_Pass(unpruned, batch, unpruned.embedding[batch[0].ids]) for batch in batches]
     students = [_Pass(pruned, each, forward.run_cached_layers(pruned, each[0])) for each in batches]
@@ -84,7 +84,7 @@ def correct_drift(unpruned: T5, pruned: T5, batches: Sequence[Batch]) -> T5:
             continue
         activations = [student.advance(sub) for student in students]
         if drifted:
-            change = _regress(teachers, students, activations, _counted(pruned, sub))
+            change = _regress(teachers, students, activations, _counted(pruned, sub), constants)
             sublayers[sub.name] = corrected(sub, change)
             for student, values in zip(students, activations, strict=True):
                 student.states = student.states + _product(with_ones(values), change)
@@ -103,6 +103,7 @@ def _regress(
     students: list[_Pass],
     activations: list[Tensor],
     counted: Callable[[Tokens], Tensor],
+    constant: bool,
 ) -> Tensor:
     """Regresses what the students' streams lack on their activations."""
     moments = torch.zeros(())
@@ -115,7 +116,7 @@ def _regress(
         errors = (wanted - student.states[rows]) * weights
         moments = _product(inputs.T, torch.cat([inputs, errors], 1)).add_(moments)
     gram, targets = moments.tensor_split([len(moments)], 1)
-    return solve(gram, targets, _RIDGE)
+    return solve(gram, targets, _RIDGE, constant)
 
 
 def _product(activations: Tensor, other: Tensor) -> Tensor:

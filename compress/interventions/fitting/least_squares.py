@@ -29,6 +29,11 @@ def regularised(gram: Tensor, ridge: float = _RIDGE) -> Tensor:
     return gram.diagonal_scatter(diagonal + penalty + 1e-20)
 
 
-def solve(gram: Tensor, targets: Tensor, ridge: float = _RIDGE) -> Tensor:
-    """The weights [activations + 1, D], from the moments of activations and targets."""
-    return torch.linalg.solve(regularised(gram, ridge), targets)
+def solve(gram: Tensor, targets: Tensor, ridge: float = _RIDGE, constant: bool = True) -> Tensor:
+    """The weights [activations + 1, D], from the moments of activations and targets.
+
+    Without a `constant`, the last row is zero.
+    """
+    if constant:
+        return torch.linalg.solve(regularised(gram, ridge), targets)
+    return F.pad(torch.linalg.solve(regularised(gram, ridge)[:-1, :-1], targets[:-1]), (0, 0, 0, 1))

@@ -18,9 +18,9 @@ class Refitter:
     A sublayer that is cut as it was the last time is not fitted again.
     """
 
-    def __init__(self, unpruned: T5, moments: dict[str, Tensor]) -> None:
+    def __init__(self, unpruned: T5, moments: dict[str, Tensor], constants: bool = True) -> None:
         """`moments` are the second moments of the activations, as in `Sensitivity.moments`."""
-        self._unpruned, self._moments = unpruned, moments
+        self._unpruned, self._moments, self._constants = unpruned, moments, constants
         self._last: dict[str, tuple[bytes, Sublayer]] = {}
 
     def prune(self, cuts: Sequence[Cut]) -> T5:
@@ -34,11 +34,11 @@ class Refitter:
             return sub
         tables = torch.stack([sub.blocked, sub.zeroed]).cpu().numpy().tobytes()
         if sub.name not in self._last or self._last[sub.name][0] != tables:
-            self._last[sub.name] = tables, _refit(sub, self._moments[sub.name])
+            self._last[sub.name] = tables, _refit(sub, self._moments[sub.name], self._constants)
         return self._last[sub.name][1]
 
 
-def _refit(sub: Sublayer, moments: Tensor) -> Sublayer:
+def _refit(sub: Sublayer, moments: Tensor, constant: bool) -> Sublayer:
     """Regresses what the cut units contributed on the kept ones and a constant."""
     output = sub.output.flatten(0, 1)
     unit_width = sub.output.shape[1]
@@ -52,12 +52,13 @@ def _refit(sub: Sublayer, moments: Tensor) -> Sublayer:
         kept_moment = moment.index_select(0, kept).mul_(row_mask[kept, None])
         gram = kept_moment.index_select(1, kept).mul_(row_mask[kept]).add_(gram)
         lost = lost + kept_moment.index_select(1, cut) @ output[cut]
-    return corrected(sub.select(sub.serves.any(1)), solve(gram, lost))
+    return corrected(sub.select(sub.serves.any(1)), solve(gram, lost, constant=constant))
 
 
 def corrected(sub: Sublayer, change: Tensor) -> Sublayer:
     """Adds a regression's weights to the output projection, and their last row as a constant."""
-    return replace(sub, output=sub.output + change[:-1].view_as(sub.output)).plus(change[-1])
+    fitted = replace(sub, output=sub.output + change[:-1].view_as(sub.output))
+    return fitted.plus(change[-1]) if change[-1].any() else fitted
 
 
 def _without_empty(stack: Stack) -> Stack:

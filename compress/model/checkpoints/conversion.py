@@ -7,7 +7,7 @@ from transformers.models.t5.modeling_t5 import T5Attention
 
 from compress.errors import CompressError
 from compress.model.t5 import PREFIX, T5, Activation, Stack, Sublayer
-from compress.records.cuts import Module, Shape
+from compress.records.cuts import STACK_MODULES, Module, Shape
 
 _LINEARS = ("q", "k", "v", "o", "wi", "wi_0", "wi_1", "wo")
 _ACTIVATIONS: dict[str, Activation] = {
@@ -27,7 +27,6 @@ def convert(original: Any) -> T5:
     embedding, unembedding = original.shared.weight.detach(), original.lm_head.weight.detach()
     # T5 1.0 scales the decoder's output. The factor is folded into the final norm.
     output_scale = config.d_model**-0.5 if config.scale_decoder_outputs else 1.0
-    decoder_modules: tuple[Module, ...] = ("decoder.self", "decoder.cross", "decoder.ffn")
     return T5(
         shape=Shape(
             encoder_layers=config.num_layers,
@@ -37,8 +36,8 @@ def convert(original: Any) -> T5:
         ),
         embedding=embedding,
         unembedding=embedding if torch.equal(embedding, unembedding) else unembedding,
-        encoder=_convert_stack(original.encoder, ("encoder.self", "encoder.ffn"), 1.0),
-        decoder=_convert_stack(original.decoder, decoder_modules, output_scale),
+        encoder=_convert_stack(original.encoder, STACK_MODULES["encoder"], 1.0),
+        decoder=_convert_stack(original.decoder, STACK_MODULES["decoder"], output_scale),
         activation=_activation(config),
         epsilon=config.layer_norm_epsilon,
         start=getattr(config, "decoder_start_token_id", None) or config.pad_token_id,

@@ -28,7 +28,7 @@ from compress.model.checkpoints.conversion import convert
 from compress.model.inference.generation import generate
 from compress.model.t5 import T5
 from compress.records.base import read_json
-from compress.records.cuts import InputFormat
+from compress.records.templates import TEMPLATE_FILE, InputFormat, InputTemplate, find_format
 from compress.records.tuning import FINETUNE_FILE, FinetuneResult
 
 _PROBE_TOKENS = 12
@@ -50,6 +50,8 @@ class Checkpoint:
     """The model that it was tuned from, where the checkpoint names one."""
     plain: bool = False
     """Whether transformers loads all of it, with no adapter and no prefix."""
+    knows_layout: bool = True
+    """Whether its files or its user gave the input layout. If not, it has PICARD's for now."""
 
     @property
     def is_local(self) -> bool:
@@ -59,6 +61,12 @@ class Checkpoint:
     def short_name(self) -> str:
         """The hub name, or the folder's name without its path."""
         return Path(self.name).name if self.is_local else self.name
+
+    @property
+    def public_pretrained(self) -> str | None:
+        """The model that it was tuned from, unless that is known by a path."""
+        is_path = self.pretrained and Path(self.pretrained).exists()
+        return None if is_path or str(self.pretrained).count("/") > 1 else self.pretrained
 
     @cached_property
     def fingerprint(self) -> str:
@@ -72,8 +80,9 @@ class Checkpoint:
         return digest.hexdigest()[:16]
 
 
-def load(name: str, input_format: InputFormat | None = None) -> Checkpoint:
-    """Loads a folder or a hub model. `input_format` overrides the one that its files imply."""
+def load(name: str, layout: str | Path | InputTemplate | None = None) -> Checkpoint:
+    """Loads a folder or a hub model. A `layout`'s name or file overrides the checkpoint's own."""
+    input_format = None if layout is None else find_format(layout)
     if Path(name).is_dir():
         name = str(Path(name).resolve())
     elif Path(name).exists() or name.startswith((".", "/", "~")) or name.count("/") > 1:
@@ -93,9 +102,8 @@ def load(name: str, input_format: InputFormat | None = None) -> Checkpoint:
     except (OSError, ValueError, RuntimeError, SafetensorError, pickle.UnpicklingError) as error:
         reason = str(error).strip().splitlines()[0]
         raise CompressError(f"Cannot load the model {name}: {reason}") from error
-    vocabulary = Vocabulary(
-        tokenizer.backend_tokenizer.to_str(), input_format or weights.input_format
-    )
+    input_format = input_format or weights.input_format
+    vocabulary = Vocabulary(tokenizer.backend_tokenizer.to_str(), input_format or "picard")
     if vocabulary.size > original.config.vocab_size:
         raise CompressError(
             f"The tokenizer of {name} has {vocabulary.size:,} tokens, "
@@ -104,13 +112,17 @@ def load(name: str, input_format: InputFormat | None = None) -> Checkpoint:
     if isinstance(original.config.eos_token_id, list):
         model = replace(model, end=vocabulary.end)
     model = model.to(device.current())
-    vocabulary.names_database = weights.names_database or _names_database(model, vocabulary)
+    vocabulary.names_database = weights.names_database or names_database(model, vocabulary)
     plain = not weights.adapted and not model.shape.prefixed
-    return Checkpoint(name, model, vocabulary, original, tokenizer, weights.pretrained, plain)
+    return Checkpoint(
+        name, model, vocabulary, original, tokenizer, weights.pretrained, plain, bool(input_format)
+    )
 
 
-def _names_database(model: T5, vocabulary: Vocabulary) -> bool:
+def names_database(model: T5, vocabulary: Vocabulary) -> bool:
     """Whether the model's answers begin with the database's name. No config says, so it is run."""
+    if "{database}" not in vocabulary.template.input or vocabulary.template.output.form != "sql":
+        return False
     schema = Schema("shop", (Table("product", ("name", "price")),))
     prompt = Serialiser(schema, None, vocabulary).prompt("How many products are there?")
     [(_, ids)] = generate(model, [prompt], _PROBE_TOKENS)
@@ -137,7 +149,7 @@ class _Weights:
     """The folder or hub name that has the tokenizer."""
     pretrained: str | None = None
     attach_prefix: Callable[[T5], T5] = lambda model: model
-    input_format: InputFormat = "picard"
+    input_format: InputFormat | None = None
     adapted: bool = False
     logits_have_prefix: bool = False
     """transformers' own T5 has no place for a prefix."""
@@ -145,18 +157,19 @@ class _Weights:
 
 
 def _load_weights(name: str) -> _Weights:
-    """Loads the weights, with what `finetune` recorded about them if it wrote them."""
+    """Loads the weights, with what their folder records of them: a template, or `finetune`'s."""
     weights = _load_files(name)
-    finetune_file = _find_file(name, FINETUNE_FILE)
-    if not finetune_file:
-        return weights
-    tuning = FinetuneResult.read(Path(finetune_file))
-    return replace(
-        weights,
-        pretrained=tuning.pretrained,
-        input_format=tuning.input_format,
-        names_database=tuning.names_database,
-    )
+    if finetune_file := _find_file(name, FINETUNE_FILE):
+        tuning = FinetuneResult.read(Path(finetune_file))
+        weights = replace(
+            weights,
+            pretrained=tuning.pretrained,
+            input_format=tuning.input_format,
+            names_database=tuning.names_database,
+        )
+    if template_file := _find_file(name, TEMPLATE_FILE):
+        weights = replace(weights, input_format=find_format(template_file))
+    return weights
 
 
 def _load_files(name: str) -> _Weights:

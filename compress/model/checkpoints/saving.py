@@ -35,7 +35,7 @@ def save(start: Checkpoint, tuned: T5, tokens: Sequence[int], folder: Path) -> N
             errno = int(match[1])
             raise OSError(errno, os.strerror(errno), str(folder)) from error
         raise CompressError(f"Cannot write the model to {folder}: {error}") from error
-    tokenizer_file = _save_tokenizer(start.tokenizer, folder)
+    tokenizer_file = save_tokenizer(start.tokenizer, folder)
     # safetensors makes files that only their owner can read. Python's have the umask's mode.
     for weights_file in folder.glob("*.safetensors"):
         shutil.copymode(tokenizer_file, weights_file)
@@ -61,7 +61,7 @@ def _save_weights(start: Checkpoint, tuned: T5, tokens: Sequence[int], folder: P
             _merge_into(original, model).save_pretrained(folder)
 
 
-def _save_tokenizer(tokenizer: Any, folder: Path) -> Path:
+def save_tokenizer(tokenizer: Any, folder: Path) -> Path:
     """Writes the tokenizer, and returns the path of its `tokenizer.json`.
 
     tokenizers reports a full disk as a bare `Exception`, so Python writes that file instead, and

@@ -60,7 +60,9 @@ def _accumulate_gradients(hf_model: Any, model: T5, batches: Sequence[Batch]) ->
     for source, target in batches:
         prompts, decoder_inputs = source.split(source.ids), target.split(target.ids)
         answers = target.split(expected(model, (source, target)))
-        for prompt, decoder_input, answer in zip(prompts, decoder_inputs, answers, strict=True):
+        positions = source.positions.expand(len(prompts), -1)
+        for row, (decoder_input, answer) in enumerate(zip(decoder_inputs, answers, strict=True)):
+            prompt = prompts[row][positions[row, : len(prompts[row])].argsort()]
             output = hf_model(prompt[None], decoder_input_ids=decoder_input[None], use_cache=False)
             F.cross_entropy(output.logits[0], answer, reduction="sum").backward()
 

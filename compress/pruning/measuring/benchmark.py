@@ -33,7 +33,8 @@ def benchmark_held_out(
 ) -> TimedAnswers:
     """Has each system answer the held-out half. Temporary files go under `work`."""
     examples = [lab.examples[index] for index in lab.held_out]
-    run = BenchmarkRun(examples, lab.vocabulary, runs_on, lab.subject.matching)
+    prompts = [lab.prompts[index] for index in lab.held_out]
+    run = BenchmarkRun(examples, prompts, lab.vocabulary, runs_on)
     unpruned_questions = max(lab.reduced(_UNPRUNED_QUESTIONS), _MAX_TRANSFORMERS_QUESTIONS)
     transformers_questions = min(
         max(len(examples) // 8, _MIN_TRANSFORMERS_QUESTIONS),
@@ -55,10 +56,8 @@ def benchmark_held_out(
         ]
     sample = f"the {len(examples):,} held-out questions, shuffled, each asked once"
     sample += backends.decoding_note(plan.decoding)
-    # The questions were asked in a shuffled order, which this undoes.
-    turns = sorted(range(len(run.order)), key=run.order.__getitem__)
     return TimedAnswers(
         Benchmark(machine=machine(runs_on), sample=sample, systems=summaries, not_run=not_run),
-        answers=[bundle_timings.answers[turn] for turn in turns],
-        confidences=[bundle_timings.confidences[turn] for turn in turns],
+        answers=run.in_given_order(bundle_timings.answers),
+        confidences=run.in_given_order(bundle_timings.confidences),
     )

@@ -48,8 +48,7 @@ def finetune(
     examples = without_invalid_queries(load_split(data, "train"))
     checkpoint, added_tokens = with_comparison_tokens(start)
     lab = Lab(checkpoint, data, run.work, SAMPLE, recipe.matching)
-    if not lab.choosing or not lab.held_out:
-        raise CompressError("The dev split has one gold query only, so nothing can be held out.")
+    lab.check_halves()
     fingerprints = (start.fingerprint, lab.training_fingerprint, lab.subject.data_fingerprint)
     with run.locked():
         if not _has_model(out):

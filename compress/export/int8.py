@@ -8,6 +8,7 @@ from functools import lru_cache
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from compress.model import forward
@@ -21,8 +22,8 @@ SEVEN_BITS = 63
 """For products in int8. Without VNNI, two are added in 16 bits, and eight bits would saturate."""
 _MAX_ERROR = 0.15
 """A product that int8 changes by more than this share keeps fp32 activations."""
-_BLOCK = 128
-"""How many weights of an embedding table's row share a scale."""
+_BLOCK, _MIN_BLOCK = 128, 32
+"""How many weights of a row share a scale, in MatMulNBits' layout."""
 _ERROR_SAMPLES = 4
 """How many questions measure a product's error. Of the others, only the range is needed."""
 
@@ -36,12 +37,20 @@ def quantise(weight: Tensor, levels: int = SEVEN_BITS) -> tuple[Tensor, Tensor]:
     return (weight / scales).round(), scales
 
 
+def quantise_blocks(weight: Tensor) -> tuple[np.ndarray, np.ndarray, int]:
+    """Quantises in MatMulNBits' layout. Returns the values, their scales and the rows' width."""
+    width = weight.shape[1]
+    # Blocks that divide the rows let the embedding lookup read them too.
+    size = math.gcd(width, _BLOCK) if width % _MIN_BLOCK == 0 else _BLOCK
+    blocks = F.pad(weight, (0, -width % size)).unflatten(1, (-1, size))
+    values, scales = quantise(blocks, EIGHT_BITS)
+    return (values + 128).to(torch.uint8).numpy(), scales[..., 0].numpy(), width
+
+
 @lru_cache(2)  # Each export of a search asks three times for the same table.
 def quantise_table(table: Tensor) -> tuple[np.ndarray, np.ndarray]:
-    """Quantises in MatMulNBits' layout, whose rows also serve the embedding lookup."""
-    blocks = table.unflatten(1, (-1, math.gcd(table.shape[1], _BLOCK)))
-    values, scales = quantise(blocks, EIGHT_BITS)
-    return (values + 128).to(torch.uint8).numpy(), scales[..., 0].numpy()
+    values, scales, _ = quantise_blocks(table)
+    return values, scales
 
 
 def prepare(model: T5, calibration: Iterable[Batch]) -> tuple[T5, frozenset[str]]:

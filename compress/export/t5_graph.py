@@ -1,4 +1,4 @@
-"""T5's building blocks in ONNX, which the CPU's graphs and the static ones share.
+"""T5's building blocks in ONNX, which all the exported graphs share.
 
 States are [batch, tokens, D]. The letters are those of `compress.model.t5`.
 """
@@ -11,8 +11,8 @@ import torch.nn.functional as F
 from onnx import TensorProto
 from torch import Tensor
 
-from compress.export.bundle import int8
-from compress.export.bundle.graph import Graph, WeightFile
+from compress.export import int8, kernels
+from compress.export.graph import Graph, WeightFile
 from compress.model.t5 import T5, Stack, Sublayer
 from compress.records.cuts import Precision
 
@@ -40,11 +40,12 @@ def kv_names(stem: str) -> list[str]:
 
 
 class T5Graph(Graph):
-    def __init__(self, source: GraphSource) -> None:
+    def __init__(self, source: GraphSource, typical_tokens: int = 1) -> None:
+        """The int8 kernel is the one that is fastest on that many tokens."""
         super().__init__(source.weights, half=source.precision == "fp16")
         self.model = source.model
         self.width = source.model.embedding.shape[1]
-        self._source = source
+        self._source, self._typical_tokens = source, typical_tokens
 
     def kv_inputs(self, stem: str, *shape: int | str) -> list[str]:
         return [self.input(name, *shape) for name in kv_names(stem)]
@@ -112,16 +113,20 @@ class T5Graph(Graph):
         """Multiplies by `weight` [outputs, inputs]. `product` is its name in calibration."""
         if self._source.precision != "int8":
             return self.op("MatMul", states, weight.T)
-        weight_only = product in self._source.weight_only
-        levels = int8.EIGHT_BITS if weight_only else int8.SEVEN_BITS
-        integers, scales = int8.quantise(weight, levels)
-        stored = integers.T.to(torch.int8)
-        if weight_only:
-            # onnxruntime folds this into an fp32 matrix when it loads the graph.
-            floats = self.op("Cast", stored, to=TensorProto.FLOAT)
-            return self.op("MatMul", states, self.op("Mul", floats, scales[:, 0]))
-        quantised, scale, zero_point = self.ops("DynamicQuantizeLinear", 3, states)
-        return self.op("MatMulIntegerToFloat", quantised, stored, scale, scales[:, 0], zero_point)
+        if product not in self._source.weight_only:
+            kernel = kernels.fastest_kernel(self.width, self._typical_tokens)
+            return kernels.int8_product(self, kernel, states, weight)
+        integers, scales = int8.quantise(weight, int8.EIGHT_BITS)
+        # onnxruntime folds this into an fp32 matrix when it loads the graph.
+        floats = self.op("Cast", integers.T.to(torch.int8), to=TensorProto.FLOAT)
+        return self.op("MatMul", states, self.op("Mul", floats, scales[:, 0]))
+
+    def output_layer(self, final: str) -> str:
+        """Builds the logits over the whole vocabulary."""
+        table = self.model.unembedding
+        if self._source.precision != "int8":
+            return self.op("MatMul", final, self.op("Transpose", table))
+        return kernels.block_product(self, final, *int8.quantise_table(table), self.width)
 
     def project(self, sub: Sublayer, normed: str, parts: int | slice) -> str:
         """Applies those parts of `sub.inputs` in one product."""

@@ -9,7 +9,7 @@ import onnx
 from numpy.typing import ArrayLike
 from onnx import TensorProto, helper, numpy_helper
 
-from compress.records.manifest import WEIGHTS, Array
+from compress.records.manifest import Array
 
 _CONTRIB_OPS = (
     "MatMulIntegerToFloat",
@@ -26,7 +26,7 @@ class WeightFile:
     """Stores each distinct array once, however many graphs use it."""
 
     def __init__(self, file: BinaryIO) -> None:
-        self._file = file
+        self._file, self.name = file, Path(file.name).name
         self._offsets: dict[bytes, int] = {}
 
     def add(self, array: np.ndarray) -> Array:
@@ -91,7 +91,9 @@ class Graph:
         return self._node_outputs[key]
 
     def save(self, path: Path) -> None:
-        opsets = [helper.make_opsetid("", 20), helper.make_opsetid("com.microsoft", 1)]
+        opsets = [helper.make_opsetid("", 20)]
+        if any(node.domain for node in self._graph.node):
+            opsets.append(helper.make_opsetid("com.microsoft", 1))
         onnx.save(helper.make_model(self._graph, opset_imports=opsets, ir_version=10), path)
 
     def _constant(self, value: ArrayLike) -> str:
@@ -106,17 +108,17 @@ class Graph:
             if isinstance(content_or_offset, bytes):
                 tensor = numpy_helper.from_array(array, name)
             else:
-                tensor = _external_tensor(name, array, content_or_offset)
+                tensor = _external_tensor(name, array, self._weights.name, content_or_offset)
             self._graph.initializer.append(tensor)
             self._constants[key] = name
         return self._constants[key]
 
 
-def _external_tensor(name: str, array: np.ndarray, offset: int) -> TensorProto:
+def _external_tensor(name: str, array: np.ndarray, file: str, offset: int) -> TensorProto:
     """Describes an array that lies in the weight file."""
     data_type = helper.np_dtype_to_tensor_dtype(array.dtype)
     tensor = TensorProto(name=name, data_type=data_type, dims=array.shape)
     tensor.data_location = TensorProto.EXTERNAL
-    for key, value in {"location": WEIGHTS, "offset": offset, "length": array.nbytes}.items():
+    for key, value in {"location": file, "offset": offset, "length": array.nbytes}.items():
         tensor.external_data.add(key=key, value=str(value))
     return tensor

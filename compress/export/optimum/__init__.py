@@ -1,0 +1,1 @@
+"""ONNX graphs that optimum's `ORTModelForSeq2SeqLM` runs."""

@@ -1,0 +1,1 @@
+"""A pruned model in transformers' own T5 class."""

@@ -1,0 +1,1 @@
+"""Pruning for files that other libraries open, with none of our code."""
