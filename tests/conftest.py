@@ -65,6 +65,15 @@ def spider_dir():
 
 
 @pytest.fixture(scope="session")
+def peers_python():
+    python = os.environ.get("PEERS_PYTHON")
+    if not python:
+        pytest.skip("PEERS_PYTHON does not name a Python with optimum-onnx and ctranslate2")
+    # Not resolved: a virtual environment's Python is a link to one without its packages.
+    return Path(python).absolute()
+
+
+@pytest.fixture(scope="session")
 def demo():
     from compress.model.checkpoints.loading import load
     from tests import tiny

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import torch
 from hypothesis import strategies as st
+from tokenizers import ByteLevelBPETokenizer, processors
 from transformers import T5Config, T5ForConditionalGeneration
 
 import compress
@@ -19,6 +20,7 @@ from compress.db.schema import Schema
 from compress.model.checkpoints import prefixes
 from compress.model.checkpoints.conversion import convert
 from compress.records.cuts import Cut
+from compress.records.templates import template_of
 
 DEMO = Path(compress.__file__).parent / "demo"
 DEMO_MODEL = DEMO / "t5-small-spider"
@@ -35,6 +37,20 @@ ALL_TOKENS = 32128
 @cache
 def vocabulary():
     return Vocabulary((DEMO_MODEL / "tokenizer.json").read_text(encoding="utf-8"))
+
+
+@cache
+def byte_level_tokenizer():
+    """The definition of a small tokenizer of CodeT5's kind."""
+    tokenizer = ByteLevelBPETokenizer()
+    text = (DEMO_DATA / "dev.json").read_text().lower().splitlines()
+    tokenizer.train_from_iterator(
+        text, 600, show_progress=False, special_tokens=["<pad>", "</s>", "<s>"]
+    )
+    tokenizer.post_processor = processors.RobertaProcessing(
+        ("</s>", 1), ("<s>", 2), add_prefix_space=False
+    )
+    return tokenizer.to_str()
 
 
 @cache
@@ -99,7 +115,7 @@ def unifiedskg_prefix():
     }
 
 
-def prompt(length, text, seed=0):
+def prompt(length, text, seed=0, question_last=False):
     ids = torch.randint(2, TOKENS, (length,), generator=torch.Generator().manual_seed(seed))
     # The whole schema has other tokens around each of the prompt's, and lacks every fifth.
     rng, whole, sources = random.Random(seed), [], []
@@ -108,13 +124,14 @@ def prompt(length, text, seed=0):
         sources.append(ABSENT if position % 5 == 1 else len(whole))
         whole.append(token)
     cached = CachedSchema(tuple(whole), sources)
-    return Prompt("", Schema("", ()), ids.tolist(), text, {}, cached=cached)
+    template = template_of("create-table" if question_last else "picard")
+    return Prompt("", Schema("", ()), ids.tolist(), text, {}, template=template, cached=cached)
 
 
 @st.composite
-def prompts(draw):
+def prompts(draw, question_last=False):
     length = draw(st.integers(2, 60))
-    return prompt(length, draw(st.integers(1, length - 1)), draw(st.integers(0, 99)))
+    return prompt(length, draw(st.integers(1, length - 1)), draw(st.integers(0, 99)), question_last)
 
 
 def _some(count):

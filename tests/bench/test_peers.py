@@ -16,15 +16,6 @@ TEXTS = ["Who wrote Emma? | library | book : title , author | loan : day", "How 
 
 
 @pytest.fixture(scope="module")
-def peers_python():
-    python = os.environ.get("PEERS_PYTHON")
-    if not python:
-        pytest.skip("PEERS_PYTHON does not name a Python with optimum-onnx and ctranslate2")
-    # Not resolved: a virtual environment's Python is a link to one without its packages.
-    return Path(python).absolute()
-
-
-@pytest.fixture(scope="module")
 def checkpoint(peers_python, tmp_path_factory):
     return load(str(tiny.saved("1.0", tmp_path_factory.mktemp("tiny"))))
 

@@ -1,6 +1,7 @@
 """Masked model = pruned model = ONNX, in fp32."""
 
 import tempfile
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from compress.data.schema_cache import ABSENT
 from compress.data.serialise import Serialiser
 from compress.db.schema import Schema, Table
 from compress.errors import CompressError
+from compress.export import kernels
 from compress.model.inference.generation import generate
 from compress.model.masks import mask
 from compress.model.surgery import prune
@@ -18,6 +20,7 @@ from compress.records.cuts import Cut
 from tests import tiny
 from tests.export.bundles import graphs_of, greedy_decoder, onnx_logits, stepper, torch_logits
 
+KERNELS = get_args(kernels.Kernel)
 TARGETS = ("cpu", "cuda")
 HEADS_BY_LAYER = [
     Cut(module=module, layers=[layer], heads=heads)
@@ -40,7 +43,11 @@ NO_ENCODER = [Cut(module=module, layers=range(3)) for module in ("encoder.self",
 
 
 @settings(max_examples=80)
-@given(st.sampled_from(tiny.KINDS + tiny.PREFIXED), tiny.plans(kinds=True), tiny.prompts())
+@given(
+    st.sampled_from(tiny.KINDS + tiny.PREFIXED),
+    tiny.plans(kinds=True),
+    tiny.prompts() | tiny.prompts(question_last=True),
+)
 @example("unifiedskg", PREFIX_CUTS, tiny.prompt(60, 6))
 @example("1.0", HEADS_BY_LAYER, tiny.prompt(20, 6))
 @example("1.1", FIRST_LAYERS_GONE, tiny.prompt(20, 6))
@@ -48,6 +55,7 @@ NO_ENCODER = [Cut(module=module, layers=range(3)) for module in ("encoder.self",
 @example("1.0", NO_ENCODER, tiny.prompt(20, 6))
 @example("1.0", [Cut.caching(3), Cut.dropping(range(40), [1, 2])], tiny.prompt(40, 6))
 @example("peft", [Cut.caching(1), *NO_ENCODER], tiny.prompt(20, 6))
+@example("1.0", [Cut.caching(2), Cut.dropping(range(40), [2])], tiny.prompt(40, 6, 0, True))
 @example("1.0", [], tiny.prompt(700, 150))
 def test_masked_equals_pruned_equals_onnx(kind, cuts, prompt):
     model = tiny.with_constants(kind)
@@ -62,13 +70,14 @@ def test_masked_equals_pruned_equals_onnx(kind, cuts, prompt):
         np.testing.assert_allclose(found, expected, atol=2e-4)
 
 
-@settings(max_examples=15)
-@given(st.sampled_from(tiny.KINDS), tiny.plans(), tiny.prompts())
-def test_int8_stays_close(kind, cuts, prompt):
+@settings(max_examples=20)
+@given(st.sampled_from(tiny.KINDS), tiny.plans(), tiny.prompts(), st.sampled_from(KERNELS))
+def test_int8_stays_close(kind, cuts, prompt, kernel):
     pruned = prune(tiny.model(kind), cuts)
     assume(pruned.cross_attention)
     expected = torch_logits(pruned, prompt)
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(kernels, "fastest_kernel", lambda *_: kernel)
         error = onnx_logits(graphs_of(pruned, folder, "int8"), prompt) - expected
     assert np.linalg.norm(error) < 0.1 * np.linalg.norm(expected)
 

@@ -94,6 +94,6 @@ def _as_cuts(removals: _Removals) -> tuple[Cut, ...]:
     for (module, layer), units in removals.items():
         if units:
             evidence = tuple(sorted(set[str]().union(*units.values())))
-            cut = Cut.removing(module, [layer], units)
+            cut = Cut.removing(module, [layer], list(units))
             cuts.append(cut.model_copy(update={"evidence": evidence}))
     return merged(cuts)
