@@ -170,7 +170,7 @@ class Serialiser:
             widest = max(schema.tables, key=lambda table: len(table.columns))
             alone = self._tokenise(Schema(schema.db_id, (widest,)), {})
             self._check_length(len(_locate(alone).ids), MAX_TOKENS)
-        self.index = ValueIndex(schema, database, matching)
+        self.index = ValueIndex(schema, database, matching, vocabulary.shows_near_values)
 
     def prompt(self, question: str, values: Matches | None = None) -> Prompt:
         """Builds a question's prompt. `values`, if given, replace the database's matches."""

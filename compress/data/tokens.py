@@ -65,6 +65,11 @@ class Vocabulary:
         self.encode_run = lru_cache(_CACHED_RUNS)(self._encode_run)
         """Tokenises texts that touch one another as one, and shares the tokens out among them."""
 
+    @property
+    def shows_near_values(self) -> bool:
+        """PICARD's own checkpoints, which name the database, were trained on them too."""
+        return self.names_database or bool(self.template.values and self.template.values.near)
+
     def encode(self, text: str) -> list[int]:
         """Encodes text that follows a space. SentencePiece adds that space itself."""
         return self.encode_as_is(f" {text}" if self._byte_level and text else text)

@@ -7,6 +7,7 @@ from string import ascii_lowercase
 from typing import NamedTuple
 
 from compress.data.example import Example
+from compress.data.near_values import near_cells
 from compress.db.annotations import Annotation
 from compress.db.cells import CellIndex
 from compress.db.database import Database
@@ -36,8 +37,14 @@ class CellMatch(NamedTuple):
 
 class ValueIndex:
     def __init__(
-        self, schema: Schema, location: Location | None, matching: Matching = "exact"
+        self,
+        schema: Schema,
+        location: Location | None,
+        matching: Matching = "exact",
+        near: bool = False,
     ) -> None:
+        """With `near`, the model is also shown the cells that a question nearly spells."""
+        self._schema, self._near = schema, near
         self._fuzzy = matching == "fuzzy"
         self._annotations: dict[Place, Annotation] = {}
         self.cells: CellIndex | None = None
@@ -83,9 +90,13 @@ class ValueIndex:
                 for cell in self._by_annotations(cells, question):
                     if len(cell.text.strip()) > 1:
                         by_column[cell.place].add(cell.text.strip())
+        ranked = {place: _longest_first(texts) for place, texts in by_column.items()}
+        if self._near and self.cells:
+            for cell in sorted(near_cells(question, self.cells, self._schema)):
+                ranked.setdefault(cell.place, []).append(cell.text.strip())
         return {
-            place: tuple(sorted(texts, key=lambda text: (-len(text), text))[:_VALUES_PER_COLUMN])
-            for place, texts in sorted(by_column.items())
+            place: tuple(dict.fromkeys(texts))[:_VALUES_PER_COLUMN]
+            for place, texts in sorted(ranked.items())
         }
 
     @staticmethod
@@ -124,16 +135,24 @@ def is_trivial(key: str) -> bool:
     return all(word.isdigit() or word in STOP_WORDS for word in key.split())
 
 
+def _longest_first(texts: set[str]) -> list[str]:
+    return sorted(texts, key=lambda text: (-len(text), text))
+
+
 def _stems(text: str) -> str:
     return f" {' '.join(word.removesuffix('s') for word in words(text))} "
 
 
-def training_matches(examples: Sequence[Example], matching: Matching) -> list[Matches]:
+def training_matches(
+    examples: Sequence[Example], matching: Matching, near: bool = False
+) -> list[Matches]:
     """Some copies of Spider lack its largest training databases, which then have no values."""
     by_database, found = defaultdict(list), dict[int, Matches]()
     for number, example in enumerate(examples):
         by_database[example.database].append(number)
     for path, numbers in by_database.items():
-        index = ValueIndex(examples[numbers[0]].schema, path if path.exists() else None, matching)
+        index = ValueIndex(
+            examples[numbers[0]].schema, path if path.exists() else None, matching, near
+        )
         found |= {number: index.match(examples[number].question) for number in numbers}
     return [found[number] for number in range(len(examples))]

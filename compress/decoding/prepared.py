@@ -38,7 +38,7 @@ class PreparedDatabase:
         self.schema = schema
         # It refuses a schema that is too large, before the scan for values.
         self.serialiser = Serialiser(schema, None, vocabulary, matching, _MAX_TOKENS_TO_FILTER)
-        self.index = ValueIndex(schema, database.source, matching)
+        self.index = ValueIndex(schema, database.source, matching, vocabulary.shows_near_values)
         self.aliases = Aliases(schema, database.annotations_by_place(schema))
         self.catalog: Catalog | None = None
         """Where the database's dialect is not the model's."""

@@ -61,6 +61,11 @@ class ListTemplate(Record):
     after: str = ""
 
 
+class ValuesTemplate(ListTemplate):
+    near: bool = False
+    """Whether the model is also shown the cells that a question nearly spells."""
+
+
 class KeysTemplate(ListTemplate):
     replace_columns: bool = False
     """Whether a column that is a foreign key is written here alone, and not among the columns."""
@@ -96,7 +101,7 @@ class InputTemplate(Record):
     names: Literal["lower", "declared"] = "lower"
     tables: ListTemplate | None = None
     columns: ListTemplate | None = None
-    values: ListTemplate | None = None
+    values: ValuesTemplate | None = None
     primary_keys: ListTemplate | None = None
     foreign_keys: KeysTemplate | None = None
     types: TypeNames = TypeNames()

@@ -86,7 +86,11 @@ class Session:
 
 
 def cpu_session(graph: bytes, weights: bytes, threads: int) -> onnxruntime.InferenceSession:
-    return onnxruntime.InferenceSession(graph, _options(weights, threads), ["CPUExecutionProvider"])
+    options = _options(weights, threads)
+    options.add_session_config_entry("session.use_external_initializer_file_buffers_directly", "1")
+    session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+    session.borrowed_weights = weights  # It reads them in place, so they must outlive it.
+    return session
 
 
 def _options(weights: bytes, threads: int) -> onnxruntime.SessionOptions:

@@ -115,7 +115,7 @@ class CalibrationData:
 
     @cached_property
     def _values(self) -> list[Matches]:
-        return training_matches(self.training, self._matching)
+        return training_matches(self.training, self._matching, self._vocabulary.shows_near_values)
 
     @cached_property
     def _augmenter(self) -> Augmenter:

@@ -148,6 +148,21 @@ def test_each_style_of_output(shop):
     assert sql_in_output(text.replace("_", " "), schema, template_of("wikisql")) == simple
 
 
+def test_a_model_is_shown_near_values_only_if_it_was_trained_on_them(tmp_path):
+    script = """CREATE TABLE t (continent, country, name, code);
+    INSERT INTO t VALUES ('Asia', 'Germany', 'Asia', 'ASIA'), ('Europe', 'Italy', 'Bo', 'EU')"""
+    path = tiny.database(tmp_path / "world.sqlite", script)
+    picard_itself = Vocabulary(tiny.vocabulary().definition, names_database=True)
+    near = {(0, 0): ("Asia",), (0, 1): ("Germany",)}
+    for vocabulary, values in (
+        (vocabulary_of("picard"), {}),
+        (vocabulary_of("unifiedskg"), near),
+        (picard_itself, near),
+    ):
+        serialiser = Serialiser(Database(path).schema(), path, vocabulary)
+        assert serialiser.prompt("Which Asian, German or Italian ones?").values == values
+
+
 def test_a_byte_level_tokenizer_keeps_special_tokens_out_of_text():
     vocabulary = vocabulary_of("picard", byte_level=True)
     tokenizer = Tokenizer.from_str(vocabulary.definition)

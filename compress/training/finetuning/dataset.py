@@ -53,7 +53,7 @@ class FinetuneDataset:
     ) -> None:
         self.examples, self._vocabulary = examples, vocabulary
         self.is_small = len(examples) < _FEW_QUESTIONS
-        self._values = training_matches(examples, matching)
+        self._values = training_matches(examples, matching, vocabulary.shows_near_values)
         self._augmenter = Augmenter(examples, self._values, vocabulary)
         self._schemas = {example.database: example.schema for example in examples}
         self._serialiser = lru_cache(1024)(
