@@ -113,9 +113,8 @@ def prune(
             terminal.show_prune_result(result, run_folder)
             met = result.met
         else:
-            met = _write_for_library(
-                FormatJob(lab, run_folder, config, output_format, python), run_folder
-            )
+            job = FormatJob(lab, run_folder, config, output_format, python)
+            met = _write_for_library(job, run_folder)
     if not met:
         raise Exit(MISSED)
 

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from compress.data.tokens import Vocabulary
-from compress.errors import CompressError
 from compress.export import int8
 from compress.export.bundle import fp16, static
 from compress.export.bundle.decoder import decoder_graph, output_graph
@@ -17,6 +16,7 @@ from compress.export.bundle.encoder import encoder_graph, schema_graph, stages
 from compress.export.graph import WeightFile
 from compress.export.t5_graph import GraphSource, T5Graph, kv_names
 from compress.model.batches import Batch
+from compress.model.surgery import check_sees_input
 from compress.model.t5 import T5
 from compress.records import manifest
 from compress.records.base import file_digest
@@ -41,10 +41,7 @@ def export(
     The manifest comes last, so a half-written bundle never loads.
     `model` has had the plan's cuts. Without `calibration`, only an fp32 bundle is fit to answer.
     """
-    if not model.cross_attention:
-        raise CompressError(
-            "The plan removes all cross-attention, so no answer could see its input."
-        )
+    check_sees_input(model)
     weight_only = frozenset[str]()
     if plan.precision == "int8" and calibration:
         model, weight_only = int8.prepare(model, calibration)

@@ -19,6 +19,7 @@ from compress.export.optimum import writer as optimum
 from compress.export.stock import writer as stock
 from compress.interventions.lab import Lab
 from compress.interventions.savings import Workload
+from compress.model.surgery import check_sees_input
 from compress.pruning.candidates import candidate_cuts
 from compress.pruning.choice import Choice
 from compress.pruning.formats.limits import held_candidates
@@ -114,6 +115,7 @@ class FormatJob:
         unfinished = folder.with_suffix(".partial")
         shutil.rmtree(unfinished, ignore_errors=True)
         model, checkpoint = self._builder.build(plan), self._lab.checkpoint
+        check_sees_input(model)
         if self._name == "optimum":
             ranges = self._builder.range_batches(plan)
             optimum.export(model, checkpoint, plan.precision, ranges, unfinished)
