@@ -15,7 +15,7 @@ _PARTS = {
     manifest.SCHEMA_GRAPH: "schema, when not cached",
     manifest.ENCODER_GRAPH: "encoder",
     manifest.DECODER_GRAPH: "decoder steps",
-    manifest.OUTPUT_GRAPH: "whole vocabulary, in strings",
+    manifest.OUTPUT_GRAPH: "whole vocabulary, in strings and in doubt",
 }
 _PYTHON = "Python: values, linker, drafts, checks"
 

@@ -9,6 +9,7 @@ from importlib.metadata import packages_distributions
 from typing import Any
 
 import numpy as np
+import psutil
 
 from compress.errors import CompressError
 from compress.records.cuts import Device
@@ -47,6 +48,11 @@ def _abandon_sessions() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_abandon_sessions)
+
+
+def usable_cpus() -> int:
+    process = psutil.Process()
+    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
 
 
 def check_cuda() -> None:
@@ -96,7 +102,8 @@ def cpu_session(graph: bytes, weights: bytes, threads: int) -> onnxruntime.Infer
 def _options(weights: bytes, threads: int) -> onnxruntime.SessionOptions:
     options = onnxruntime.SessionOptions()
     options.add_external_initializers_from_files_in_memory([WEIGHTS], [weights], [len(weights)])
-    options.intra_op_num_threads = threads
+    # A product waits for its slowest thread, so one without a core would hold up all the others.
+    options.intra_op_num_threads = min(threads, usable_cpus())
     options.log_severity_level = 3
     # Each graph has its own threads. Idle ones must soon leave the cores to the next graph's.
     options.add_session_config_entry("session.intra_op.spin_duration_us", "400")

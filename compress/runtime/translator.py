@@ -17,6 +17,7 @@ from compress.errors import CompressError, CompressWarning
 from compress.records.cuts import MAX_BEAMS, Device, Matching
 from compress.runtime.bundle_files import BundleFiles
 from compress.runtime.engine import Engine
+from compress.runtime.sessions import usable_cpus
 
 AnyPath = str | os.PathLike[str]
 
@@ -25,9 +26,7 @@ _MAX_DEFAULT_THREADS = 4
 
 
 def default_threads() -> int:
-    process = psutil.Process()
-    allowed = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count()
-    return min(allowed or 1, psutil.cpu_count(logical=False) or 1, _MAX_DEFAULT_THREADS)
+    return min(usable_cpus(), psutil.cpu_count(logical=False) or 1, _MAX_DEFAULT_THREADS)
 
 
 class Translator:

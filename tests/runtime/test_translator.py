@@ -17,9 +17,11 @@ from compress.decoding.pipeline import EngineOptions
 from compress.model.inference.backend import checkpoint_pipeline
 from compress.model.surgery import prune
 from compress.records.cuts import Cut
+from compress.records.manifest import DECODER_GRAPH
 from compress.runtime import cpu
+from compress.runtime.bundle_files import BundleFiles
 from compress.runtime.engine import Engine
-from compress.runtime.sessions import nodes_elsewhere
+from compress.runtime.sessions import Session, nodes_elsewhere, usable_cpus
 from tests import tiny
 
 ALL_EXAMPLES = load_split(tiny.DEMO_DATA)
@@ -230,3 +232,8 @@ def test_nodes_that_are_not_on_the_provider_are_named(bundle):
     session = InferenceSession(bundle / "output.onnx", options, ["CPUExecutionProvider"])
     assert nodes_elsewhere(session, "CUDAExecutionProvider") == ["output/MatMulNBits.0"]
     assert not nodes_elsewhere(session, "CPUExecutionProvider")
+
+
+def test_a_session_never_has_more_threads_than_cores(bundle):
+    session = Session(BundleFiles(bundle), DECODER_GRAPH, threads=512).session
+    assert session.get_session_options().intra_op_num_threads == usable_cpus()
