@@ -121,8 +121,9 @@ def test_a_prefix_tuned_model_is_analyzed_pruned_and_served(
 
 def test_a_model_never_tuned_for_sql_is_stopped(data, tmp_path, compress):
     model = tiny.saved("1.0", tmp_path)
-    status, _ = compress("analyze", "--model", model, "--data", data, "--out", tmp_path / "run")
-    assert "every cut would look free" in status
+    arguments = ("analyze", "--model", model, "--data", data, "--out", tmp_path / "run")
+    assert "fits no known input layout" in compress(*arguments)[0]
+    assert "every cut would look free" in compress(*arguments, "--input-format", "picard")[0]
 
 
 def test_with_a_test_split_plans_are_chosen_on_all_of_dev(data, tmp_path):

@@ -292,5 +292,6 @@ def test_from_a_users_questions_to_a_bundle_of_a_model_that_names_its_database(
     assert (
         Translator(run / "bundle").translate(question, database) == "select upper(title) from book"
     )
-    first = Engine(run / "bundle", 1)._job(question, database, None).greedy.tree.tokens
-    assert naming.decode(first).startswith("library | select")
+    greedy = Engine(run / "bundle", 1)._job(question, database, None).greedy
+    greedy.begin(None)
+    assert naming.decode(greedy.tree.tokens).startswith("library | select")
