@@ -3,7 +3,8 @@
 from compress.pruning.budget import LadderTrials, plans_within
 from compress.pruning.candidates import CandidateCuts
 from compress.pruning.choice import Choice, Trials, choose
-from compress.pruning.plans import Heal, PlanSettings, heal_rungs, healed_rungs, unhealed_rungs
+from compress.pruning.healed_ladder import heal_in_stages, try_healed
+from compress.pruning.plans import Heal, PlanSettings, unhealed_rungs
 from compress.pruning.trials import RunTrial, best_start, climb
 
 
@@ -24,11 +25,11 @@ def search(
         starts = [unhealed_rungs(candidates, each, settings)[0] for each in candidates.foci]
         focus = best_start(starts, run_trial).plan.focus
     if settings.healing_minutes and candidates.depths:
-        heal_rungs(candidates, focus, settings, heal)
+        heal_in_stages(candidates.depths, focus, budget, settings, heal, run_trial)
 
     ladders: list[LadderTrials] = []
-    if healed := healed_rungs(settings):
-        ladders.append({rung.plan: run_trial(rung.name, rung.plan) for rung in healed})
+    if healed := try_healed(settings, run_trial):
+        ladders.append(healed)
     for each in dict.fromkeys([focus, None]):
         if ladders and plans_within(budget, ladders[-1]):
             break

@@ -16,7 +16,7 @@ from compress import Translator
 from compress.cli.main import app
 from compress.cli.prune import MISSED
 from compress.interventions.fitting import sensitivity
-from compress.pruning import job, plans
+from compress.pruning import healed_ladder, job
 from compress.records.cuts import CONSTRAINED, Plan, merged
 from compress.records.manifest import Manifest
 from compress.records.prune_result import PruneResult
@@ -217,7 +217,7 @@ def test_a_gpu_plan_removes_whole_sublayers_and_no_cpu_time_is_called_a_gpus(
 
 
 def test_healed_weights_serve_a_later_search(pruned, compress, monkeypatch, untimed):
-    monkeypatch.setattr(plans, "HEALED_SAVINGS", {"cpu": {0.1: 1}})
+    monkeypatch.setattr(healed_ladder, "STAGES", 1)
     with monkeypatch.context() as patch:
         patch.setattr(job, "prove", full_disk)
         compress("prune", pruned.folder, "--heal", 0.03, "--budget", 100)
