@@ -18,8 +18,8 @@ MAX_SAVING: dict[Device, float] = {"cpu": 0.66, "cuda": 0.55}
 """The order goes far past any budget, for the plans that healing repairs."""
 _UNIT_STEP = 0.05
 """What one shortlist of heads or channels saves."""
-_HOPELESS_NATS = 4.0
-"""Past this cost only healing helps, so the steps are larger and no candidate is made to wait."""
+_HOPELESS_NATS: dict[Device, float] = {"cpu": 16.0, "cuda": 4.0}
+"""Past this cost hardly a plan is taken, so the steps are larger and no candidate has to wait."""
 _PATIENCE = 1.5
 _MIN_SAVING = 0.002
 _UNIT_CORRUPTION = (
@@ -73,7 +73,7 @@ def ordered(
     while rates and order.saving < MAX_SAVING[target]:
         best = min(rates, key=rates.__getitem__)
         del rates[best]
-        hopeless = order.cost > _HOPELESS_NATS
+        hopeless = order.cost > _HOPELESS_NATS[target]
         if isinstance(best, str):
             size = _UNIT_STEP * (2 if hopeless else 1) * bench.coarseness
             shortlist = ranker.shortlist(order.cuts, best == "heads", size)

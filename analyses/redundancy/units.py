@@ -21,6 +21,8 @@ _MEMORY = 0.7
 """What is kept of earlier rankings at each new one. They are stale, but they lessen its noise."""
 _MAX_HEADS_A_SUBLAYER = 3
 """In one shortlist. Two heads that stand in for each other both look redundant."""
+_MAX_SHARE_OF_REST = 1 / 3
+"""Of the time that the heads, or the channels, still take. Their last ones are never cheap."""
 
 
 class Shortlist(NamedTuple):
@@ -43,13 +45,19 @@ class UnitRanker:
             self._rank(taken)
         self._shortlists += 1
         model = mask(bench.model, taken)
-        wanted = saving * bench.workload.time(bench.model, "cpu")
+        left = [
+            removal
+            for removal in removals(model, self._importance, bench.workload)
+            if removal.module.endswith(".ffn") != heads
+        ]
+        wanted = min(
+            saving * bench.workload.time(bench.model, "cpu"),
+            _MAX_SHARE_OF_REST * sum(removal.time for removal in left),
+        )
         picked: list[Removal] = []
         counts = Counter[object]()
-        for removal in removals(model, self._importance, bench.workload):
+        for removal in left:
             place = removal.module, removal.layer
-            if removal.module.endswith(".ffn") == heads:
-                continue
             if heads and counts[place] == _MAX_HEADS_A_SUBLAYER:
                 continue
             picked.append(removal)
