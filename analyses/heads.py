@@ -4,7 +4,7 @@ import numpy as np
 
 from analyses import exhibits
 from analyses.relevance import LabelledColumns, labelled_columns
-from compress.data.serialise import nodes
+from compress.data.prompt import nodes
 from compress.interventions import measures
 from compress.interventions.attention_maps import encoder_weights, section_names
 from compress.interventions.lab import Lab

@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from torch import Tensor, nn
 
 from compress.data import relations
-from compress.data.serialise import Prompt, nodes
+from compress.data.prompt import Prompt, nodes
 from compress.data.tokens import Vocabulary
 from compress.model import forward
 from compress.model.batches import Tokens

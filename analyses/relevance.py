@@ -8,8 +8,8 @@ from sklearn.linear_model import LogisticRegression
 
 from analyses.samples import enough_to_train_probe, probe_test_questions, probe_training_set
 from compress.data.example import Example
+from compress.data.prompt import Node, Prompt
 from compress.data.relations import text_match
-from compress.data.serialise import Node, Prompt
 from compress.data.terms import target
 from compress.decoding.postprocess import unaided_sql
 from compress.interventions.attention_maps import column_attention

@@ -5,7 +5,8 @@ import random
 from compress.data import sampling
 from compress.data.dataset import has_split
 from compress.data.example import Example
-from compress.data.serialise import Prompt, serialise
+from compress.data.prompt import Prompt
+from compress.data.serialise import serialise
 from compress.interventions.lab import SAMPLE, Lab
 
 _MIN_PROBE_QUESTIONS = 100

@@ -13,8 +13,8 @@ from tokenizers import ByteLevelBPETokenizer, processors
 from transformers import T5Config, T5ForConditionalGeneration
 
 import compress
+from compress.data.prompt import Prompt
 from compress.data.schema_cache import ABSENT, CachedSchema
-from compress.data.serialise import Prompt
 from compress.data.tokens import Vocabulary
 from compress.db.schema import Schema
 from compress.model.checkpoints import prefixes

@@ -19,7 +19,7 @@ from compress.bench.process import Backend, Reply, WorkerProcess, started
 from compress.bench.worker import Question
 from compress.data import sampling
 from compress.data.example import Example
-from compress.data.serialise import Prompt
+from compress.data.prompt import Prompt
 from compress.data.tokens import Vocabulary
 from compress.decoding.postprocess import postprocess
 from compress.errors import CompressError

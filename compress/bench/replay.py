@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from compress.data.serialise import Prompt
+from compress.data.prompt import Prompt
 from compress.decoding.greedy import OutputLayer
 from compress.decoding.speculative.drafter import DraftTree
 from compress.decoding.speculative.head_model import Encoded

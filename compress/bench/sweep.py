@@ -15,8 +15,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from compress import DEMO_DATA, DEMO_MODEL
 from compress.data.dataset import load_split
+from compress.data.prompt import Prompt
 from compress.data.sampling import sample
-from compress.data.serialise import Prompt, serialise
+from compress.data.serialise import serialise
 from compress.data.terms import Target, target
 from compress.interventions.teacher_forcing import probabilities
 from compress.model.batches import batches

@@ -45,7 +45,7 @@ def bench(
     from compress.bench.suite import BenchmarkConfig, benchmark
     from compress.model.device import use
     from compress.report import terminal
-    from compress.runtime.translator import default_threads
+    from compress.runtime.cores import default_threads
 
     use(device)
     config = BenchmarkConfig(

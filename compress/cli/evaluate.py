@@ -138,8 +138,8 @@ def _generate(
     if is_bundle(Path(model)):
         if input_format and find_format(input_format) != Manifest.of(Path(model)).input_format:
             raise CompressError(f"{model} was made for another input layout than {input_format}.")
+        from compress.runtime.cores import default_threads
         from compress.runtime.engine import Engine
-        from compress.runtime.translator import default_threads
 
         engine = Engine(Path(model), 1, options, device)
         outcomes = engine.answer_many(requests, default_threads())

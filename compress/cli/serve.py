@@ -42,7 +42,8 @@ def serve(
     threads: Threads = None,
 ) -> None:
     """Answer questions over HTTP, and on a page."""
-    from compress.runtime.translator import Translator, default_threads
+    from compress.runtime.cores import default_threads
+    from compress.runtime.translator import Translator
     from compress.server.access import check_exposure
     from compress.server.app import create_app
     from compress.server.listening import listen

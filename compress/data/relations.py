@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from itertools import product
 from typing import Literal, NamedTuple
 
-from compress.data.serialise import Prompt, nodes, question_offsets
+from compress.data.prompt import Prompt, nodes, question_offsets
 from compress.data.tokens import Vocabulary
 from compress.db.schema import ColumnName
 from compress.db.words import STOP_WORDS, words

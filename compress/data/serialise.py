@@ -1,22 +1,20 @@
-"""The model's input: a question and a schema, as the checkpoint's template lays them out."""
+"""Building prompts from questions and a schema, as the checkpoint's template lays them out."""
 
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from compress.data.example import Example
+from compress.data.prompt import Prompt, TokenisedPieces
 from compress.data.rendering import Key, Piece, Renderer, tokenise
-from compress.data.schema_cache import ABSENT, CachedSchema, token_positions
+from compress.data.schema_cache import ABSENT, CachedSchema
 from compress.data.tokens import Vocabulary
 from compress.data.values import Matches, ValueIndex
 from compress.db.schema import Schema, Table
 from compress.errors import CompressError
 from compress.records.cuts import Matching
-from compress.records.templates import InputTemplate, template_of
 
 TRAINED_INPUT_TOKENS = 512
 """The longest input that Spider models are trained on."""
@@ -27,65 +25,6 @@ _MAX_QUESTION_CHARACTERS = 4000
 
 Shown = Mapping[int, Sequence[int]]
 """The part of a schema that filtering keeps: column positions by table position."""
-_Tokenised = Sequence[tuple[Piece, list[int]]]
-
-
-@dataclass(frozen=True)
-class Node:
-    """The tokens that spell a table's or a column's name."""
-
-    table: str
-    column: str | None
-    span: range
-
-    @property
-    def name(self) -> str:
-        return (self.table if self.column is None else self.column).lower()
-
-
-@dataclass(frozen=True)
-class Prompt:
-    """One question with its schema, as the encoder reads them."""
-
-    question: str
-    schema: Schema
-    ids: list[int]
-    text_length: int
-    """The first `text_length` tokens are the question's section, T, and the rest the schema's, S.
-
-    That is so even where the model reads the question last. Attention knows the order of tokens
-    only by their `positions`.
-    """
-    values: Matches
-    """The cell values that the question mentions, which are shown beside their columns."""
-    focused: bool = False
-    """Whether schema filtering narrowed its schema for this question."""
-    template: InputTemplate = field(default_factory=lambda: template_of("picard"), repr=False)
-    pieces: _Tokenised = field(default=(), repr=False, compare=False)
-    """Of the section S, with their tokens."""
-    node: tuple[int, ...] = ()
-    """In a study, the positions of the self-node's tokens."""
-    cached: CachedSchema | None = field(default=None, repr=False, compare=False)
-
-    @property
-    def question_last(self) -> bool:
-        return self.template.sections.question_last
-
-    @property
-    def positions(self) -> np.ndarray:
-        return token_positions(len(self.ids), self.text_length, self.question_last)
-
-    @property
-    def input_ids(self) -> list[int]:
-        """The tokens in the order in which they are read, as other libraries take them."""
-        return [self.ids[index] for index in self.positions.argsort()]
-
-    @property
-    def text(self) -> str:
-        before, after = self.template.around_question(self.schema.db_id)
-        pieces = Renderer(self.template, self.schema).pieces(self.schema, self.values)
-        sections = [before + self.question + after, "".join(piece.text for piece in pieces)]
-        return "".join(reversed(sections) if self.question_last else sections)
 
 
 class _Located(NamedTuple):
@@ -93,24 +32,6 @@ class _Located(NamedTuple):
 
     ids: tuple[int, ...]
     pieces: dict[Key | None, tuple[int, list[int]]]
-
-
-def nodes(prompt: Prompt) -> list[Node]:
-    """Every table and column of the prompt, in order, with the indices of its tokens."""
-    schema_nodes, start = [], prompt.text_length
-    for piece, ids in prompt.pieces:
-        if piece.node:
-            schema_nodes.append(Node(*piece.node, range(start, start + len(ids))))
-        start += len(ids)
-    return schema_nodes
-
-
-def question_offsets(prompt: Prompt, vocabulary: Vocabulary) -> list[tuple[int, int]]:
-    """For the prompt's first tokens, their starts and ends, counted from the question's start."""
-    before, after = prompt.template.around_question(prompt.schema.db_id)
-    _, offsets = vocabulary.encode_with_offsets(before + prompt.question + after)
-    special = [] if prompt.question_last else [(0, 0)] * len(vocabulary.begin)
-    return special + [(start - len(before), end - len(before)) for start, end in offsets]
 
 
 def narrowed(schema: Schema, values: Matches, shown: Shown) -> tuple[Schema, Matches]:
@@ -219,7 +140,7 @@ class Serialiser:
             return [*ids, vocabulary.end]
         return [*vocabulary.begin, *ids]
 
-    def _tokenise(self, schema: Schema, values: Matches) -> _Tokenised:
+    def _tokenise(self, schema: Schema, values: Matches) -> TokenisedPieces:
         """The section S, with the special tokens at its end of the input."""
         pieces = tokenise(self._renderer.pieces(schema, values), self._vocabulary)
         special = Piece("", ("special",))
@@ -243,7 +164,7 @@ class Serialiser:
             cached=self._cached(schema, pieces),
         )
 
-    def _cached(self, shown: Schema, pieces: _Tokenised) -> CachedSchema:
+    def _cached(self, shown: Schema, pieces: TokenisedPieces) -> CachedSchema:
         """Finds the shown schema's tokens in the whole one.
 
         A whole schema that is longer than the model was trained on would mislead it, so the shown
@@ -267,7 +188,7 @@ class Serialiser:
             )
 
 
-def _locate(pieces: _Tokenised) -> _Located:
+def _locate(pieces: TokenisedPieces) -> _Located:
     all_ids: list[int] = []
     located = {}
     for piece, ids in pieces:

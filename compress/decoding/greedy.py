@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from compress.data.serialise import Prompt
+from compress.data.prompt import Prompt
 from compress.data.tokens import Vocabulary
 from compress.decoding.literals.hold import StringHold
 from compress.decoding.speculative.drafter import Drafter, DraftTree

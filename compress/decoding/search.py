@@ -7,7 +7,7 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from compress.data.serialise import Prompt
+from compress.data.prompt import Prompt
 from compress.decoding.beam_scores import BeamScores
 from compress.decoding.beam_search import beam_search, best_beam
 from compress.decoding.confidence.coverage import coverage

@@ -14,8 +14,8 @@ from torch import Tensor
 from compress.export import int8
 from compress.export.graph import Graph, WeightFile
 from compress.records.manifest import WEIGHTS
+from compress.runtime.cores import default_threads
 from compress.runtime.sessions import cpu_session
-from compress.runtime.translator import default_threads
 
 Kernel = Literal["dynamic", "blocks"]
 """`DynamicQuantizeMatMul`, with one scale for all the activations, or `MatMulNBits`, with one for

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from compress.data.serialise import Node, Prompt, nodes
+from compress.data.prompt import Node, Prompt, nodes
 from compress.interventions.cases import uniquely_named
 from compress.model import forward
 from compress.model.batches import Tokens, teacher_forced_batch

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from compress.data.example import Example
-from compress.data.serialise import Node, Prompt, nodes
+from compress.data.prompt import Node, Prompt, nodes
 from compress.data.terms import Target, Term, target
 from compress.data.tokens import Vocabulary
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from compress.data.serialise import Prompt
+from compress.data.prompt import Prompt
 from compress.interventions.sweep import corrupted_embeddings
 from compress.model import forward
 from compress.model.batches import Tokens, teacher_forced_batch

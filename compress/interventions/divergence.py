@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from compress.data.serialise import Prompt
+from compress.data.prompt import Prompt
 from compress.model import device, forward
 from compress.model.batches import Batch, batches, teacher_forced_batch
 from compress.model.parallel.threads import map_in_threads

@@ -8,8 +8,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from compress.data.prompt import Prompt
 from compress.data.schema_cache import ABSENT
-from compress.data.serialise import Prompt
 from compress.model.t5 import T5, Sublayer
 from compress.records.cuts import Device, Module
 

@@ -10,7 +10,7 @@ from typing import NamedTuple, cast, get_args
 import numpy as np
 import torch
 
-from compress.data.serialise import Prompt
+from compress.data.prompt import Prompt
 from compress.data.terms import Target
 from compress.interventions.sweep import Intervention, Patch, Sweep
 from compress.model import forward

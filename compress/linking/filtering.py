@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from functools import cache
 
-from compress.data.serialise import TRAINED_INPUT_TOKENS, Prompt, Serialiser
+from compress.data.prompt import Prompt
+from compress.data.serialise import TRAINED_INPUT_TOKENS, Serialiser
 from compress.data.tokens import Vocabulary
 from compress.db.schema import Schema
 from compress.db.words import cell_key

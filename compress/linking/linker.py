@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from compress.data.serialise import Prompt, Shown
+from compress.data.prompt import Prompt
+from compress.data.serialise import Shown
 from compress.db.schema import Schema
 from compress.linking.blas import one_blas_thread
 from compress.linking.features import (

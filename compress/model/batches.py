@@ -7,8 +7,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from compress.data.prompt import Prompt
 from compress.data.schema_cache import CachedSchema
-from compress.data.serialise import Prompt
 from compress.model import device
 from compress.model.t5 import NODE, T5, TEXT
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from compress.data.serialise import Prompt
+from compress.data.prompt import Prompt
 from compress.interventions.lab import Lab
 from compress.model.surgery import prune
 from compress.model.t5 import T5

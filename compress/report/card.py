@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from compress.data.serialise import Prompt
+from compress.data.prompt import Prompt
 from compress.db.schema import Schema, Table
 from compress.records.cuts import Plan
 from compress.records.export_result import ExportResult

@@ -7,7 +7,7 @@ from threading import Lock
 import numpy as np
 from cachetools import LRUCache, cached
 
-from compress.data.serialise import Prompt
+from compress.data.prompt import Prompt
 from compress.decoding.greedy import UNSURE, DecodeState
 from compress.decoding.kv_tree import KVTree, OpenKVTree
 from compress.decoding.speculative.head_model import Encoded

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from compress.data.serialise import Prompt
+from compress.data.prompt import Prompt
 from compress.data.tokens import MAX_NEW_TOKENS
 from compress.decoding.greedy import MASKED
 from compress.decoding.speculative.drafter import MAX_DRAFT_NODES

@@ -8,7 +8,7 @@ from threading import Lock, current_thread
 
 import numpy as np
 
-from compress.data.serialise import Prompt
+from compress.data.prompt import Prompt
 from compress.decoding.greedy import DecodeState
 from compress.decoding.kv_tree import KVTree, OpenKVTree
 from compress.decoding.speculative.drafter import MAX_DRAFT_NODES

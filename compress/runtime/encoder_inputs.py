@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from compress.data.prompt import Prompt
 from compress.data.schema_cache import ABSENT, cache_layout
-from compress.data.serialise import Prompt
 from compress.runtime.bundle_files import BundleFiles
 from compress.runtime.sessions import Arrays
 

@@ -9,12 +9,12 @@ from importlib.metadata import packages_distributions
 from typing import Any
 
 import numpy as np
-import psutil
 
 from compress.errors import CompressError
 from compress.records.cuts import Device
 from compress.records.manifest import OUTPUT_GRAPH, WEIGHTS
 from compress.runtime.bundle_files import BundleFiles
+from compress.runtime.cores import usable_cpus
 
 # Its official builds send telemetry, and only this, before it starts, stops all of it.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -48,11 +48,6 @@ def _abandon_sessions() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_abandon_sessions)
-
-
-def usable_cpus() -> int:
-    process = psutil.Process()
-    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
 
 
 def check_cuda() -> None:

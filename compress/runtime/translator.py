@@ -6,8 +6,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import cast, get_args
 
-import psutil
-
 from compress.db.database import Database
 from compress.db.results import Rows
 from compress.db.source import Source, dialect_named, locate
@@ -16,17 +14,10 @@ from compress.decoding.pipeline import EngineOptions
 from compress.errors import CompressError, CompressWarning
 from compress.records.cuts import MAX_BEAMS, Device, Matching
 from compress.runtime.bundle_files import BundleFiles
+from compress.runtime.cores import default_threads
 from compress.runtime.engine import Engine
-from compress.runtime.sessions import usable_cpus
 
 AnyPath = str | os.PathLike[str]
-
-_MAX_DEFAULT_THREADS = 4
-"""A step's products are too small to keep more threads busy."""
-
-
-def default_threads() -> int:
-    return min(usable_cpus(), psutil.cpu_count(logical=False) or 1, _MAX_DEFAULT_THREADS)
 
 
 class Translator:

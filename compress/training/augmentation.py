@@ -12,7 +12,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from compress.data.example import Example
-from compress.data.serialise import Prompt, Serialiser, Shown, narrowed
+from compress.data.prompt import Prompt
+from compress.data.serialise import Serialiser, Shown, narrowed
 from compress.data.sql_text import model_style
 from compress.data.terms import Target, target
 from compress.data.tokens import Vocabulary

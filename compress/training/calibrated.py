@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from compress import memory
-from compress.data.serialise import Prompt
+from compress.data.prompt import Prompt
 from compress.interventions.divergence import AnsweredPrompt, DivergenceMeter
 from compress.interventions.fitting.drift import correct_drift
 from compress.interventions.fitting.refit import Refitter

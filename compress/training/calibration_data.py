@@ -9,7 +9,8 @@ import numpy as np
 import torch
 
 from compress.data.example import Example
-from compress.data.serialise import Prompt, Serialiser, Shown
+from compress.data.prompt import Prompt
+from compress.data.serialise import Serialiser, Shown
 from compress.data.terms import Target, target
 from compress.data.values import Matches, training_matches
 from compress.linking.features import word_embedder

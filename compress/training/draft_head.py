@@ -15,7 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from compress.data.serialise import Prompt
+from compress.data.prompt import Prompt
 from compress.data.terms import Target
 from compress.data.tokens import Vocabulary
 from compress.decoding.literals.mentions import Mentions

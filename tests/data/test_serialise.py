@@ -6,7 +6,8 @@ from hypothesis import assume, example, given
 from hypothesis import strategies as st
 
 from compress.data.dataset import load_split
-from compress.data.serialise import Serialiser, nodes, serialise
+from compress.data.prompt import nodes
+from compress.data.serialise import Serialiser, serialise
 from compress.data.terms import target
 from compress.db.database import Database
 from compress.db.schema import Schema, Table

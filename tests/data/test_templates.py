@@ -7,8 +7,9 @@ from tokenizers import Tokenizer
 
 from compress.data.dataset import load_split
 from compress.data.output_text import skeleton, sql_in_output, written_query
+from compress.data.prompt import nodes, question_offsets
 from compress.data.schema_cache import ABSENT
-from compress.data.serialise import Serialiser, nodes, question_offsets
+from compress.data.serialise import Serialiser
 from compress.data.terms import target
 from compress.data.tokens import Vocabulary
 from compress.db.database import Database

@@ -18,10 +18,10 @@ from compress.model.inference.backend import checkpoint_pipeline
 from compress.model.surgery import prune
 from compress.records.cuts import Cut
 from compress.records.manifest import DECODER_GRAPH
-from compress.runtime import cpu
+from compress.runtime import cores, cpu
 from compress.runtime.bundle_files import BundleFiles
 from compress.runtime.engine import Engine
-from compress.runtime.sessions import Session, nodes_elsewhere, usable_cpus
+from compress.runtime.sessions import Session, nodes_elsewhere
 from tests import tiny
 
 ALL_EXAMPLES = load_split(tiny.DEMO_DATA)
@@ -236,4 +236,12 @@ def test_nodes_that_are_not_on_the_provider_are_named(bundle):
 
 def test_a_session_never_has_more_threads_than_cores(bundle):
     session = Session(BundleFiles(bundle), DECODER_GRAPH, threads=512).session
-    assert session.get_session_options().intra_op_num_threads == usable_cpus()
+    assert session.get_session_options().intra_op_num_threads == cores.usable_cpus()
+
+
+@pytest.mark.parametrize(("quota", "most"), [("max", 512), ("50000", 1), ("150000", 2)])
+def test_a_container_has_no_more_threads_than_its_quota(tmp_path, monkeypatch, quota, most):
+    monkeypatch.setattr(cores, "_CGROUP_QUOTA", tmp_path / "cpu.max")
+    unlimited = cores.usable_cpus()
+    (tmp_path / "cpu.max").write_text(f"{quota} 100000\n")
+    assert cores.usable_cpus() == min(unlimited, most)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from sqlglot.tokens import TokenType as T
 
-from compress.data.serialise import Prompt
+from compress.data.prompt import Prompt
 from compress.db.schema import Place, Schema
 from compress.db.words import STOP_WORDS, words
 from compress.decoding.confidence.features import Features

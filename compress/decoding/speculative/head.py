@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from compress.data.serialise import Prompt, nodes, question_offsets
+from compress.data.prompt import Prompt, nodes, question_offsets
 from compress.data.tokens import Vocabulary
 
 ATTENTION_HEADS = 4

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from compress.data.serialise import Prompt
+from compress.data.prompt import Prompt
 from compress.data.tokens import Vocabulary
 from compress.decoding.speculative import head
 from compress.decoding.speculative.trie import Hypothesis, Spelling, Trie

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from compress.data.serialise import Prompt
+from compress.data.prompt import Prompt
 from compress.data.tokens import Vocabulary
 from compress.db.schema import Schema
 from compress.decoding.speculative.shortlist import tokens_with_punctuation

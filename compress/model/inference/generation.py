@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from compress.data.serialise import Prompt
+from compress.data.prompt import Prompt
 from compress.data.tokens import MAX_NEW_TOKENS
 from compress.model import forward
 from compress.model.batches import Tokens, batches

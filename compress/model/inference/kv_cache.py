@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from compress.data.serialise import Prompt
+from compress.data.prompt import Prompt
 from compress.decoding.greedy import MASKED
 from compress.decoding.kv_tree import Scores
 from compress.model import forward

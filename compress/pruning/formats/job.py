@@ -36,7 +36,7 @@ from compress.records.prune_result import Trial
 from compress.records.run import Run
 from compress.records.scores import Verdict
 from compress.records.timing import Benchmark
-from compress.runtime.translator import default_threads
+from compress.runtime.cores import default_threads
 from compress.training.calibrated import CalibratedModel
 from compress.training.sensitivities import can_refit
 

@@ -10,7 +10,7 @@ from compress.bench.benchmark_run import BenchmarkRun, machine
 from compress.interventions.lab import Lab
 from compress.records.cuts import Device, Plan
 from compress.records.timing import Benchmark
-from compress.runtime.translator import default_threads
+from compress.runtime.cores import default_threads
 
 _UNPRUNED_QUESTIONS = 200
 # transformers is slow, so it is timed on an eighth of the questions, within these bounds.

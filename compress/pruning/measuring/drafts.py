@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from compress.data.example import Example
-from compress.data.serialise import Prompt
+from compress.data.prompt import Prompt
 from compress.data.terms import Target
 from compress.data.tokens import Vocabulary
 from compress.decoding.pipeline import EngineOptions
@@ -17,9 +17,9 @@ from compress.decoding.speculative.head import normalised
 from compress.progress import track
 from compress.records.draft_head import DraftHead
 from compress.runtime.bundle_files import BundleFiles
+from compress.runtime.cores import default_threads
 from compress.runtime.cpu import CpuBackend
 from compress.runtime.engine import Engine
-from compress.runtime.translator import default_threads
 from compress.training.draft_head import Lesson, fit_draft_head
 
 

@@ -10,8 +10,8 @@ from compress.pruning.measuring.builder import PlanBuilder
 from compress.records.cuts import Device, Plan
 from compress.records.prune_result import Trial
 from compress.records.scores import Verdict
+from compress.runtime.cores import default_threads
 from compress.runtime.engine import Engine
-from compress.runtime.translator import default_threads
 from compress.training.calibrated import CalibratedModel
 
 

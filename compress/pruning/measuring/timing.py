@@ -9,7 +9,7 @@ from compress import memory
 from compress.bench.replay import Pairs, replay
 from compress.progress import track
 from compress.records.cuts import Device, Focus, Plan
-from compress.runtime.translator import default_threads
+from compress.runtime.cores import default_threads
 
 TIMED_QUESTIONS = 40
 _PLANS_AT_A_TIME = 3

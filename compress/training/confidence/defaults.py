@@ -15,8 +15,8 @@ from compress.data.sampling import SEED, held_out
 from compress.decoding.confidence.model import BIAS, DEFAULT_WEIGHTS_FILE, probability
 from compress.decoding.pipeline import EngineOptions, Request
 from compress.records.manifest import ConfidenceWeights
+from compress.runtime.cores import default_threads
 from compress.runtime.engine import Engine
-from compress.runtime.translator import default_threads
 from compress.scoring.scorer import Scorer
 from compress.training.confidence.calibration import Features, fit_logistic
 

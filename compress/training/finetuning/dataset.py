@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import NamedTuple, TypeGuard
 
 from compress.data.example import Example
-from compress.data.serialise import TRAINED_INPUT_TOKENS, Prompt, Serialiser
+from compress.data.prompt import Prompt
+from compress.data.serialise import TRAINED_INPUT_TOKENS, Serialiser
 from compress.data.terms import target
 from compress.data.tokens import Vocabulary
 from compress.data.values import Matches, training_matches
