@@ -15,7 +15,7 @@ from compress.interventions.lab import Lab
 from compress.model.checkpoints.layout_detection import with_layout
 from compress.model.checkpoints.loading import load
 from compress.records.analysis import Condition, CutFinding, Row, Study, TokenType
-from compress.records.cuts import Cut, Matching
+from compress.records.cuts import Cut, LibraryFormat, Matching
 from compress.records.templates import InputTemplate
 
 __all__ = ["STUDIES", "Cut", "accuracy", "confidence", "find_cuts", "open_lab", "run_study"]
@@ -75,6 +75,15 @@ def find_cuts(lab: Lab) -> tuple[Study, tuple[CutFinding, ...]]:
     key = ("study", REDUNDANCY, lab.limit, lab.training_fingerprint)
     compute = partial(redundancy.study, lab)
     return lab.journal.remember(key, tuple[Study, tuple[CutFinding, ...]], compute)
+
+
+def find_cuts_for(lab: Lab, library: LibraryFormat) -> tuple[CutFinding, ...]:
+    """Measures the cuts that the library's files can hold, unless the lab's journal has them."""
+    from analyses import redundancy
+
+    key = ("findings", library, lab.limit, lab.training_fingerprint)
+    compute = partial(redundancy.for_library, lab, library)
+    return lab.journal.remember(key, tuple[CutFinding, ...], compute)
 
 
 def confidence(lab: Lab, *cuts: Cut) -> dict[TokenType, float]:

@@ -12,25 +12,35 @@ from analyses.redundancy.units import UnitRanker
 from analyses.redundancy.workbench import Workbench
 from compress.model.masks import mask
 from compress.records.analysis import CutFinding, Estimate, Step
-from compress.records.cuts import Cut, Device, merged
+from compress.records.cuts import Cut, OrderTarget, merged
 
-MAX_SAVING: dict[Device, float] = {"cpu": 0.66, "cuda": 0.55}
+MAX_SAVING: dict[OrderTarget, float] = {
+    "cpu": 0.66,
+    "cuda": 0.55,
+    "optimum": 0.45,
+    "transformers": 0.3,
+}
 """The order goes far past any budget, for the plans that healing repairs."""
+_UNITS: dict[OrderTarget, tuple[str, ...]] = {
+    "cpu": ("heads", "channels"),
+    "cuda": (),  # On a GPU, a narrower product takes as long.
+    "optimum": ("heads", "channels"),
+    "transformers": ("channels",),  # Its layers share a position bias, and so their heads.
+}
+"""What can go in parts of a sublayer."""
 _UNIT_STEP = 0.05
 """What one shortlist of heads or channels saves."""
-_HOPELESS_NATS: dict[Device, float] = {"cpu": 16.0, "cuda": 4.0}
+_HOPELESS_NATS, _HOPELESS_NATS_ON_GPU = 16.0, 4.0
 """Past this cost hardly a plan is taken, so the steps are larger and no candidate has to wait."""
 _PATIENCE = 1.5
 _MIN_SAVING = 0.002
-_UNIT_CORRUPTION = (
-    "They were removed, and each sublayer's other {units} and a constant were fitted to stand in."
-)
+_UNIT_CORRUPTION = "They were removed, and each sublayer's other {} were fitted to stand in."
 
 
 @dataclass
 class _Order:
     bench: Workbench
-    target: Device
+    target: OrderTarget
     cuts: tuple[Cut, ...] = ()
     cost: float = 0.0
     saving: float = 0.0
@@ -59,27 +69,28 @@ class _Order:
 
 
 def ordered(
-    bench: Workbench, candidates: Sequence[CutFinding], target: Device
+    bench: Workbench, candidates: Sequence[CutFinding], target: OrderTarget
 ) -> Iterator[CutFinding]:
-    """Yields the candidates that are taken and, for a CPU, heads and channels between them."""
-    order, ranker = _Order(bench, target), UnitRanker(bench)
+    """Yields the candidates that are taken and, between them, shortlists of heads and channels."""
+    order, ranker = _Order(bench, target), UnitRanker(bench, target)
     rates: dict[CutFinding | str, float] = {
         finding: finding.alone.value / max(bench.saving(finding.cuts, target), _MIN_SAVING)
         for finding in candidates
     }
-    if target == "cpu":  # On a GPU, a narrower product takes as long.
-        rates |= {"heads": 0.0, "channels": 0.0}
+    rates |= dict.fromkeys(_UNITS[target], 0.0)
     numbers = {"heads": count(1), "channels": count(1)}
     while rates and order.saving < MAX_SAVING[target]:
         best = min(rates, key=rates.__getitem__)
         del rates[best]
-        hopeless = order.cost > _HOPELESS_NATS[target]
+        hopeless = order.cost > (_HOPELESS_NATS_ON_GPU if target == "cuda" else _HOPELESS_NATS)
         if isinstance(best, str):
             size = _UNIT_STEP * (2 if hopeless else 1) * bench.coarseness
             shortlist = ranker.shortlist(order.cuts, best == "heads", size)
             if shortlist is None or not order.adds(shortlist.cuts):
                 continue
-            name, corruption = f"{best}-{next(numbers[best])}", _UNIT_CORRUPTION.format(units=best)
+            name = f"{best}-{next(numbers[best])}"
+            stand_ins = f"{best} and a constant" if bench.constants else best
+            corruption = _UNIT_CORRUPTION.format(stand_ins)
             finding = bench.finding(name, shortlist.summary, shortlist.cuts, corruption)
             step = order.measure(shortlist.cuts)
             rates[best] = order.rate(step.together, step.saving)

@@ -1,14 +1,15 @@
-"""Whole sublayers that a constant can stand in for."""
+"""Whole sublayers that a constant can stand in for, and whole layers that can be skipped."""
 
 from collections.abc import Iterator
 
 from analyses.redundancy.workbench import Workbench
 from compress.model.t5 import Sublayer
 from compress.records.analysis import CutFinding
-from compress.records.cuts import Cut
+from compress.records.cuts import STACK_MODULES, Cut
 from compress.records.paths import MODULE_NAMES
 
 _SHORTLISTED_SHARE = 0.35
+_LAYERS_A_STACK = 2
 
 
 def sublayer_findings(bench: Workbench) -> Iterator[CutFinding]:
@@ -30,6 +31,20 @@ def sublayer_findings(bench: Workbench) -> Iterator[CutFinding]:
             "Its output was replaced by its mean.",
             "cuda",
         )
+
+
+def layer_findings(bench: Workbench) -> Iterator[CutFinding]:
+    """Tests each stack's layers whose gradients are least. The first layer always stays."""
+    fisher, shape = bench.calibrated.sensitivity.fisher, bench.model.shape
+    for stack, modules in STACK_MODULES.items():
+        importance = {
+            layer: sum(float(fisher[f"{module}.{layer}"].sum()) for module in modules)
+            for layer in range(1, shape.layers(modules[0]))
+        }
+        for layer in sorted(importance, key=importance.__getitem__)[:_LAYERS_A_STACK]:
+            cuts = [Cut(module=module, layers=[layer]) for module in modules]
+            summary = f"all of the {stack}'s layer {layer}"
+            yield bench.finding(f"layer-{stack}.{layer}", summary, cuts, "It was skipped.")
 
 
 def _removing(sub: Sublayer) -> Cut:

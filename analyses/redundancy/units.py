@@ -3,8 +3,8 @@
 Gradients shortlist them. The order of cuts then confirms each shortlist by corruption.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from torch import Tensor
@@ -13,7 +13,7 @@ from analyses.redundancy.workbench import Workbench
 from compress.interventions.fitting import sensitivity
 from compress.interventions.ranking import Removal, as_cuts, removals
 from compress.model.masks import mask
-from compress.records.cuts import Cut, merged
+from compress.records.cuts import Cut, OrderTarget, merged
 from compress.records.paths import MODULE_NAMES
 
 _QUESTIONS = 80
@@ -33,8 +33,8 @@ class Shortlist(NamedTuple):
 class UnitRanker:
     """Ranks what earlier cuts have left. Cuts interact, so it measures again as they grow."""
 
-    def __init__(self, bench: Workbench) -> None:
-        self._bench = bench
+    def __init__(self, bench: Workbench, target: OrderTarget) -> None:
+        self._bench, self._target = bench, target
         self._importance: dict[str, Tensor] = {}
         self._rankings = self._shortlists = 0
 
@@ -47,7 +47,7 @@ class UnitRanker:
         model = mask(bench.model, taken)
         left = [
             removal
-            for removal in removals(model, self._importance, bench.workload)
+            for removal in removals(model, self._importance, bench.workload, self._target == "cpu")
             if removal.module.endswith(".ffn") != heads
         ]
         wanted = min(
@@ -55,17 +55,22 @@ class UnitRanker:
             _MAX_SHARE_OF_REST * sum(removal.time for removal in left),
         )
         picked: list[Removal] = []
-        counts = Counter[object]()
-        for removal in left:
-            place = removal.module, removal.layer
-            if heads and counts[place] == _MAX_HEADS_A_SUBLAYER:
-                continue
-            picked.append(removal)
-            counts[place] += 1
-            wanted -= removal.time
+        for together in self._groups(left, heads):
+            picked += together
+            wanted -= sum(removal.time for removal in together)
             if wanted <= 0:
                 break
         return Shortlist(as_cuts(picked), _summary(picked, heads)) if picked else None
+
+    def _groups(self, ranked: list[Removal], heads: bool) -> Iterable[tuple[Removal, ...]]:
+        """What must go together or not at all, the cheapest first."""
+        by_sublayer = defaultdict[object, list[Removal]](list)
+        for removal in ranked:
+            by_sublayer[removal.module, removal.layer].append(removal)
+        if self._target == "transformers":  # Its T5 has one width for all layers.
+            return zip(*by_sublayer.values(), strict=True)
+        most = _MAX_HEADS_A_SUBLAYER if heads else None
+        return sorted((removal,) for own in by_sublayer.values() for removal in own[:most])
 
     def _rank(self, taken: Sequence[Cut]) -> None:
         calibrated = self._bench.calibrated

@@ -9,7 +9,7 @@ from compress.interventions.lab import SAMPLE, Lab
 from compress.interventions.savings import Workload
 from compress.model.masks import mask
 from compress.records.analysis import CutFinding, Estimate
-from compress.records.cuts import Cut, Device
+from compress.records.cuts import Cut, Device, OrderTarget
 from compress.scoring.intervals import estimate
 from compress.training.calibrated import CalibratedModel
 
@@ -19,9 +19,10 @@ STUDY = "redundancy"
 class Workbench:
     """It reads the training split and the choosing half, and never a held-out question."""
 
-    def __init__(self, lab: Lab) -> None:
-        self.lab, self.model = lab, lab.model
-        self.calibrated = CalibratedModel(lab)
+    def __init__(self, lab: Lab, constants: bool = True) -> None:
+        """Without `constants`, cuts are refitted with no bias."""
+        self.lab, self.model, self.constants = lab, lab.model, constants
+        self.calibrated = CalibratedModel(lab, constants)
         self.questions = self.calibrated.questions
         self.coarseness = 1 if lab.size(SAMPLE) >= SAMPLE else 2
         """A run with a small limit cannot tell close steps apart, so it takes larger ones."""
@@ -39,7 +40,8 @@ class Workbench:
         def measure() -> Estimate:
             return self.mean(self.calibrated.meter.divergences(self.calibrated.prune(cuts)))
 
-        return self.calibrated.journal.remember(("cost", tuple(cuts)), Estimate, measure)
+        key = ("cost", tuple(cuts), self.constants)
+        return self.calibrated.journal.remember(key, Estimate, measure)
 
     def mean(self, divergences: np.ndarray) -> Estimate:
         """The mean over the questions. With too few to resample, the interval is their range."""
@@ -47,8 +49,10 @@ class Workbench:
         spread = Estimate(value=divergences.mean(), low=divergences.min(), high=divergences.max())
         return estimate(divergences, groups) or spread
 
-    def saving(self, cuts: Sequence[Cut], target: Device = "cpu") -> float:
-        return round(self.workload.saving(self.model, mask(self.model, cuts), target), 4)
+    def saving(self, cuts: Sequence[Cut], target: OrderTarget = "cpu") -> float:
+        """A library's files are taken to run on a CPU."""
+        device: Device = "cuda" if target == "cuda" else "cpu"
+        return round(self.workload.saving(self.model, mask(self.model, cuts), device), 4)
 
     def finding(
         self, name: str, summary: str, cuts: Sequence[Cut], corruption: str, target: Device = "cpu"

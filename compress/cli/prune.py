@@ -11,7 +11,10 @@ from compress.errors import CompressError
 from compress.records.cuts import CONSTRAINED, GREEDY, LibraryFormat, Plan, check
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from compress.pruning.formats.job import FormatJob
+    from compress.records.analysis import CutFinding
     from compress.records.run import Run
 
 MISSED = 3
@@ -66,7 +69,7 @@ def prune(
 
         python = check_optimum(peers)
 
-    from analyses import REDUNDANCY, find_cuts
+    from analyses import REDUNDANCY, find_cuts, find_cuts_for
     from compress.interventions.lab import Lab
     from compress.model.checkpoints.loading import load
     from compress.model.parallel.distributed import joined
@@ -102,7 +105,7 @@ def prune(
     with run_folder.locked():
         run_folder.check_subject(lab.subject, lab.former_fingerprint)
         run_folder.write_sources(lab.checkpoint.name, lab.data)
-        if given is None and not analysis.cut_findings:
+        if output_format == "bundle" and given is None and not analysis.cut_findings:
             study, cut_findings = find_cuts(lab)
             studies = analysis.studies | {REDUNDANCY: study}
             update = {"subject": lab.subject, "studies": studies, "cut_findings": cut_findings}
@@ -114,7 +117,8 @@ def prune(
             met = result.met
         else:
             job = FormatJob(lab, run_folder, config, output_format, python)
-            met = _write_for_library(job, run_folder)
+            findings = () if given else find_cuts_for(lab, output_format)
+            met = _write_for_library(job, findings, run_folder)
     if not met:
         raise Exit(MISSED)
 
@@ -145,11 +149,11 @@ def _for_library(
     return plan.model_copy(update={"precision": "fp32"}) if name == "transformers" else plan
 
 
-def _write_for_library(job: "FormatJob", run: "Run") -> bool:
+def _write_for_library(job: "FormatJob", findings: "Sequence[CutFinding]", run: "Run") -> bool:
     """Returns whether the budget was met."""
     from compress.report import card, terminal
 
-    files, plan, result = job.run()
+    files, plan, result = job.run(findings)
     folder = run.install_export(files, plan, result, card.model_card(result, plan))
     job.discard_exports()
     terminal.show_export_result(result, folder)

@@ -24,16 +24,19 @@ class Removal(NamedTuple):
     unit: int
 
 
-def removals(model: T5, importance: Mapping[str, Tensor], workload: Workload) -> list[Removal]:
+def removals(
+    model: T5, importance: Mapping[str, Tensor], workload: Workload, by_section: bool
+) -> list[Removal]:
     """All that is left of a masked model, the cheapest first, but for its cached layers.
 
-    `importance` is by sublayer name, [section, unit of the unpruned model].
+    `importance` is by sublayer name, [section, unit of the unpruned model]. With `by_section`, an
+    encoder channel can go for the question or for the schema alone.
     """
     found = []
     for sub in model.sublayers:
         if sub.module.startswith("decoder") or sub.layer >= model.cached_layers:
             scores = importance[sub.name][:, sub.units]
-            found += _of_sublayer(sub, scores, workload.unit_times(model, sub))
+            found += _of_sublayer(sub, scores, workload.unit_times(model, sub), by_section)
     return sorted(found)
 
 
@@ -47,7 +50,9 @@ def as_cuts(picked: Iterable[Removal]) -> tuple[Cut, ...]:
     )
 
 
-def _of_sublayer(sub: Sublayer, scores: Tensor, unit_times: Tensor) -> list[Removal]:
+def _of_sublayer(
+    sub: Sublayer, scores: Tensor, unit_times: Tensor, by_section: bool
+) -> list[Removal]:
     """One removal for each unit that is left, or for each section that it still serves."""
 
     def of_section(section: Section, scores: Tensor, time: float, alive: Tensor) -> list[Removal]:
@@ -57,12 +62,12 @@ def _of_sublayer(sub: Sublayer, scores: Tensor, unit_times: Tensor) -> list[Remo
             for unit, score in scored_units
         ]
 
-    if sub.module != "encoder.ffn":
+    if sub.module != "encoder.ffn" or not by_section:
         return of_section("all", scores.sum(0), float(unit_times.sum()), sub.serves.any(1))
     # A schema's tokens are most of the input, and far more alike than a question's, so they need
     # fewer of the encoder's channels.
-    by_section = []
+    found = []
     for index, section in enumerate(_SECTIONS):
         alive = sub.serves[:, index]
-        by_section += of_section(section, scores[index], float(unit_times[index]), alive)
-    return by_section
+        found += of_section(section, scores[index], float(unit_times[index]), alive)
+    return found

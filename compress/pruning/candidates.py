@@ -1,10 +1,11 @@
 """From findings to candidate cuts. The search has no other source of them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from compress.records.analysis import Analysis
-from compress.records.cuts import Cut, Device, Focus, merged
+from compress.records.analysis import CutFinding
+from compress.records.cuts import Cut, Focus, OrderTarget, merged
 
 
 class Depth(NamedTuple):
@@ -24,13 +25,13 @@ class CandidateCuts:
     """The one that saves most comes first."""
 
 
-def candidate_cuts(analysis: Analysis, target: Device) -> CandidateCuts:
+def candidate_cuts(findings: Sequence[CutFinding], target: OrderTarget) -> CandidateCuts:
     depths: list[Depth] = []
     cuts: tuple[Cut, ...] = ()
-    for finding in analysis.cut_findings:
+    for finding in findings:
         if finding.step and finding.step.target == target:
             evidenced = [cut.model_copy(update={"evidence": (finding.id,)}) for cut in finding.cuts]
             cuts = merged([*cuts, *evidenced])
             depths.append(Depth(cuts, finding.step.together.value, finding.step.saving))
-    by_saving = sorted(analysis.cut_findings, key=lambda finding: -finding.saving)
+    by_saving = sorted(findings, key=lambda finding: -finding.saving)
     return CandidateCuts(tuple(depths), tuple(each.focus for each in by_saving if each.focus))

@@ -88,7 +88,7 @@ class PruneJob:
             healed_folder=self._run.healed,
             can_refit=can_refit(lab.model),
         )
-        candidates = candidate_cuts(self._run.read_analysis(), config.target)
+        candidates = candidate_cuts(self._run.read_analysis().cut_findings, config.target)
         return search(candidates, config.budget, settings, self._healer.heal, self._evaluator.trial)
 
     def export(self, choice: Choice) -> Path:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Literal, Self
 
 from compress.records.base import Document, Record
-from compress.records.cuts import Cut, Device, Focus, Matching, Scheme, Shape
+from compress.records.cuts import Cut, Focus, Matching, OrderTarget, Scheme, Shape
 from compress.records.scores import Accuracy, Difference, ErrorClass
 from compress.records.templates import InputFormat
 
@@ -96,7 +96,7 @@ class Exhibit(Record):
 class Step(Record):
     """A finding's place in the order in which cuts are taken for one target, the cheapest first."""
 
-    target: Device
+    target: OrderTarget
     together: Estimate
     """The cost of its cuts with all the earlier ones."""
     saving: float

@@ -29,6 +29,8 @@ Precision = Literal["int8", "fp16", "fp32"]
 Device = Literal["cpu", "cuda"]
 LibraryFormat = Literal["optimum", "transformers"]
 """What `prune` can write in place of a bundle, by the library that opens it."""
+OrderTarget = Device | LibraryFormat
+"""What findings are put in order for: a bundle on that device, or files for that library."""
 MAX_BEAMS = 16
 REDUCED_PRECISION: dict[Device, Precision] = {"cpu": "int8", "cuda": "fp16"}
 """The reduced precision that each device runs in."""

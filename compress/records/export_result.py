@@ -1,5 +1,6 @@
 """What `compress prune --format` stores beside the files that it wrote for another library."""
 
+from compress.records.analysis import CutFinding
 from compress.records.base import Document
 from compress.records.cuts import LibraryFormat
 from compress.records.prune_result import Kept, Trial
@@ -24,3 +25,5 @@ class ExportResult(Document):
     kept: tuple[Kept, ...]
     trials: tuple[Trial, ...]
     healing_minutes: float
+    findings: tuple[CutFinding, ...] = ()
+    """All that the search could cut, in their order. Empty for a plan that the user gave."""

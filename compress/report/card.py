@@ -29,6 +29,7 @@ def summary(result: ExportResult) -> list[str]:
 def model_card(result: ExportResult, plan: Plan) -> str:
     template = template_of(result.input_format)
     example = Prompt("How many products are there?", _EXAMPLE, [], 0, {}, template=template)
+    evidence = _evidence_rows(result, plan)
     return fill(
         "card.md",
         result=result,
@@ -37,6 +38,7 @@ def model_card(result: ExportResult, plan: Plan) -> str:
         example=example.text,
         toml=as_toml(template),
         cuts=_table(_cut_rows(result)),
+        evidence=_table(evidence) if len(evidence) > 1 else "",
         speed=_table(verdict.speed_rows(result.benchmark)),
         resources=_table(verdict.resource_rows(result.benchmark)),
     )
@@ -51,6 +53,16 @@ def _cut_rows(result: ExportResult) -> verdict.Rows:
         after[name] += kept.for_question
     rows = [[name, f"{before[name]:,}", f"{after[name]:,}"] for name in before]
     return [["", "before", "after"], *rows]
+
+
+def _evidence_rows(result: ExportResult, plan: Plan) -> verdict.Rows:
+    taken = {name for cut in plan.cuts for name in cut.evidence or ()}
+    rows = [["finding", "what goes", "how it was tested", "cost alone", "with those before"]]
+    for finding in result.findings:
+        if finding.id in taken and finding.step:
+            costs = [f"{cost.value:z.3f}" for cost in (finding.alone, finding.step.together)]
+            rows.append([finding.id, finding.summary, finding.corruption, *costs])
+    return rows
 
 
 def _table(rows: verdict.Rows) -> str:

@@ -6,6 +6,7 @@ the model's own literals. The baseline has no more help than that.
 
 import shutil
 import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -18,17 +19,16 @@ from compress.errors import CompressError
 from compress.export.optimum import writer as optimum
 from compress.export.stock import writer as stock
 from compress.interventions.lab import Lab
-from compress.interventions.savings import Workload
 from compress.model.surgery import check_sees_input
 from compress.pruning.candidates import candidate_cuts
 from compress.pruning.choice import Choice
-from compress.pruning.formats.limits import held_candidates
 from compress.pruning.healing import HealedWeights, Healer
 from compress.pruning.job import PruneConfig
 from compress.pruning.measuring.builder import PlanBuilder
 from compress.pruning.plans import PlanSettings
 from compress.pruning.search import search
 from compress.pruning.verdict import compare, kept_units
+from compress.records.analysis import CutFinding
 from compress.records.cuts import LibraryFormat, Plan
 from compress.records.export_result import ExportResult
 from compress.records.journal import Journal
@@ -66,10 +66,13 @@ class FormatJob:
             lab.model, self._builder.build, calibrated.data, weights, self._journal
         )
 
-    def run(self) -> tuple[Path, Plan, ExportResult]:
-        """Chooses a plan and checks it. Returns the folder of its files, with plan and result."""
+    def run(self, findings: Sequence[CutFinding]) -> tuple[Path, Plan, ExportResult]:
+        """Chooses a plan from the format's findings, unless one was given, and checks it.
+
+        Returns the folder of its files, with the plan and the result.
+        """
         lab, budget = self._lab, self._config.budget
-        choice = self._choose()
+        choice = self._choose(findings)
         folder, baseline = self._export(choice.plan), self._baseline(lab.held_out)
         benchmark, answers = self._benchmark(folder)
         held_out = compare(lab, lab.held_out, baseline, lab.score(lab.held_out, answers))
@@ -84,6 +87,7 @@ class FormatJob:
             benchmark=benchmark,
             kept=kept_units(lab.model, self._builder.build(choice.plan)),
             trials=[tried.trial for tried in choice.tried],
+            findings=findings,
             healing_minutes=self._healed_weights.seconds(choice.plan.healed) / 60,
         )
         return folder, choice.plan, result
@@ -92,7 +96,7 @@ class FormatJob:
         for folder in self._run.work.glob(f"*.{self._name}"):
             shutil.rmtree(folder)
 
-    def _choose(self) -> Choice:
+    def _choose(self, findings: Sequence[CutFinding]) -> Choice:
         config = self._config
         if config.plan is not None:
             return Choice(self._healer.given(config.plan, config.healing_minutes), "the plan")
@@ -103,9 +107,7 @@ class FormatJob:
             self._healed_weights.folder,
             can_refit(self._lab.model),
         )
-        workload = Workload.of([self._lab.prompts[index] for index in self._lab.choosing])
-        found = candidate_cuts(self._run.read_analysis(), "cpu")
-        candidates = held_candidates(found, self._name, self._lab.model, workload)
+        candidates = candidate_cuts(findings, self._name)
         return search(candidates, config.budget, settings, self._healer.heal, self._trial)
 
     def _export(self, plan: Plan) -> Path:
