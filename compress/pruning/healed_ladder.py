@@ -12,11 +12,11 @@ from compress.pruning.budget import LadderTrials, expected_changes, fits
 from compress.pruning.candidates import Depth
 from compress.pruning.plans import Heal, PlanSettings
 from compress.pruning.trials import RunTrial
-from compress.records.cuts import Device, Focus, Plan
+from compress.records.cuts import Focus, Plan
 
 STAGES = 4
 # How deep a plan is, as a share of what the last of the findings saves.
-_FIRST_DEPTH: dict[Device, float] = {"cpu": 0.7, "cuda": 0.55}
+_FIRST_DEPTH = 0.53
 _SHORT_STRIDE, _LONG_STRIDE = 0.075, 0.15
 
 
@@ -32,7 +32,7 @@ def heal_in_stages(
     plan = Plan(target=settings.unpruned.target, focus=focus, cuts=())
     seconds = 60 * settings.healing_minutes / STAGES
     deepest = depths[-1].saving
-    depth = _nearest(depths, _FIRST_DEPTH[plan.target] * deepest)
+    depth = _nearest(depths, _FIRST_DEPTH * deepest)
     tried = {}
     for stage in range(1, STAGES + 1):
         title = f"{depth.saving:.0%} cut, stage {stage} of {STAGES}"

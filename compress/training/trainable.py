@@ -66,7 +66,10 @@ class _AddedTokens:
 
 
 class FullFinetune:
-    """Full fine-tuning: every matrix of every sublayer."""
+    """Full fine-tuning: every matrix of every sublayer, but for layers that cache the schema.
+
+    Those are whole, and the backward pass through them would cost much of a step.
+    """
 
     max_grad_norm = 1e-2
 
@@ -74,7 +77,7 @@ class FullFinetune:
         self._added_tokens = _AddedTokens(model, tokens)
         self._matrices: dict[Sublayer, tuple[_Scaled, _Scaled]] = {}
         self.parameters: list[Tensor] = []
-        for sub in model.sublayers:
+        for sub in model.sublayers[model.cached_depth if model.cached_layers else 0 :]:
             inputs = _Scaled.of(sub.inputs, _row_column_scale(sub.inputs))
             output = _Scaled.of(sub.output, _row_column_scale(sub.output))
             self._matrices[sub] = inputs, output
@@ -83,6 +86,8 @@ class FullFinetune:
 
     def model(self) -> T5:
         def current(sub: Sublayer) -> Sublayer:
+            if sub not in self._matrices:
+                return sub
             inputs, output = self._matrices[sub]
             return replace(sub, inputs=inputs.weight(), output=output.weight())
 

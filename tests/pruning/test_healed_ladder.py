@@ -53,10 +53,10 @@ def searched(folder, points, budget=1, minutes=MINUTES):
 @pytest.mark.parametrize(
     ("points", "stages", "name"),
     [
-        (lambda cut, minutes: 1, [45, 55, 65, 65], "65% cut, healed stage 4"),
-        (lambda cut, minutes: -0.5, [45, 50, 55, 60], "60% cut, healed stage 4"),
-        (lambda cut, minutes: minutes / 10 - 4, [45, 45, 45, 45], "45% cut, healed stage 4"),
-        (lambda cut, minutes: 1 if cut < 50 else -3, [45, 55, 55, 55], "45% cut, healed stage 1"),
+        (lambda cut, minutes: 1, [35, 45, 55, 65], "65% cut, healed stage 4"),
+        (lambda cut, minutes: -0.5, [35, 40, 45, 50], "50% cut, healed stage 4"),
+        (lambda cut, minutes: minutes / 10 - 4, [35, 35, 35, 35], "35% cut, healed stage 4"),
+        (lambda cut, minutes: 1 if cut < 50 else -3, [35, 45, 55, 55], "45% cut, healed stage 2"),
     ],
     ids=["room to spare", "little room", "slow to heal", "a cliff"],
 )
@@ -67,7 +67,7 @@ def test_stages_go_deeper_only_while_accuracy_holds(tmp_path, points, stages, na
 
 def test_the_search_falls_back_on_no_healing_only_after_all_minutes_at_one_depth(tmp_path):
     choice, depths = searched(tmp_path, lambda cut, minutes: -5)
-    assert set(depths) == {45}
+    assert set(depths) == {35}
     assert not choice.plan.healed
 
 
