@@ -52,10 +52,16 @@ def standard_error(trial: Trial) -> float:
 def expected_changes(ladder: LadderTrials) -> dict[Plan, float]:
     """The change in accuracy to expect of each plan on new questions, in points."""
     trials = list(ladder.values())
-    # Healing also learns from the gold queries, so its divergence is not all harm.
-    healed = any(plan.healed for plan in ladder)
-    line = trend(trials) if healed else cautious_trend(trials)
-    return {plan: line.expected(trial.divergence) for plan, trial in ladder.items()}
+    if not any(plan.healed for plan in ladder):
+        line = cautious_trend(trials)
+        return {plan: line.expected(trial.divergence) for plan, trial in ladder.items()}
+    # Healing also learns from the gold queries. So its divergence is not all harm, and can stay as
+    # it is while accuracy grows: a plan's own trial counts for as much as the line does.
+    line = trend(trials)
+    return {
+        plan: (line.expected(trial.divergence) + trial.change.points) / 2
+        for plan, trial in ladder.items()
+    }
 
 
 def trend(trials: Sequence[Trial]) -> Trend:

@@ -16,8 +16,8 @@ from compress.records.cuts import Focus, Plan
 
 STAGES = 4
 # How deep a plan is, as a share of what the last of the findings saves.
-_FIRST_DEPTH = 0.53
-_SHORT_STRIDE, _LONG_STRIDE = 0.075, 0.15
+_FIRST_DEPTH = 0.6
+_SHORT_STRIDE, _LONG_STRIDE = 0.075, 0.2
 
 
 def heal_in_stages(

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 
 import safetensors.torch
@@ -22,7 +23,6 @@ from compress.training.loop import Schedule, train
 from compress.training.trainable import FullFinetune, trained
 
 _QUESTIONS_PER_SEED = 240
-_LEARNING_RATE = 1e-3
 _STORED_FIELDS = ("units", "inputs", "output", "bias")
 
 
@@ -101,9 +101,7 @@ class Healer:
         checkpoint = self._journal.path(("healing", plan, round(seconds)), ".checkpoint")
         name = checkpoint.stem[:12]
         if not self._weights.path(name).exists():
-            schedule = Schedule(
-                max(round(seconds), 1), f"Healing: {title}", checkpoint, _LEARNING_RATE
-            )
+            schedule = Schedule(max(round(seconds), 1), f"Healing: {title}", checkpoint)
             earlier = self._weights.seconds(plan.healed)
             # A rung that goes on from another is trained on other questions.
             student = self._distil(plan, schedule, first_seed=1000 * (1 + earlier))
@@ -116,9 +114,11 @@ class Healer:
         draft_model = self._calibration_data.draft_model
         loss = partial(distillation.loss, self._teacher, torch.tensor(draft_model.tokens))
 
-        def epoch_batches(epoch: int) -> list[Batch]:
+        def epoch_batches(epoch: int) -> list[tuple[Batch, bool]]:
             seed = first_seed + epoch
-            return self._calibration_data.batches(_QUESTIONS_PER_SEED, seed, plan.focus)
+            batches = self._calibration_data.batches(_QUESTIONS_PER_SEED, seed, plan.focus)
+            # The teacher takes part in every other step, since it makes one half as long again.
+            return list(zip(batches, cycle((True, False))))
 
         parameters = FullFinetune(student)
         train(parameters, loss, epoch_batches, schedule)

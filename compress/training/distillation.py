@@ -9,38 +9,39 @@ from compress.model.batches import Batch, Tokens, expected
 from compress.model.t5 import T5, Stack
 from compress.model.vocabulary_subset import VocabularySubset
 
-_GOLD_SHARE = 0.25
-"""Of the loss on the output. The rest is the teacher's."""
-_TEMPERATURE = 2.0
-"""The teacher is sure of its training questions. Softened, it also shows by how much."""
-_HIDDEN_LOSS_WEIGHT = 32.0
-"""States that match carry over to new databases better than answers that do."""
+_GOLD_SHARE = 0.5
+"""The gold query's share of the target. The rest is the teacher's distribution."""
+_HIDDEN_LOSS_WEIGHT = 4.0
 _NEGATIVE_SAMPLES = 512
 
 
-def loss(teacher: T5, common: Tensor, student: T5, batch: Batch) -> Tensor:
+def loss(teacher: T5, common: Tensor, student: T5, step: tuple[Batch, bool]) -> Tensor:
     """Cross-entropy against gold and soft labels, plus the hidden states' relative squared error.
 
-    The softmax runs over the `common` tokens of SQL itself, the batch's own, and a few random ones.
+    `step` is a batch and whether the teacher takes part. If not, only the gold labels count. The
+    softmax runs over the `common` tokens of SQL itself, the batch's own, and a few random ones.
     """
+    batch, with_teacher = step
     source, _ = batch
     gold = expected(student, batch)
     negatives = torch.randint(len(student.unembedding), (_NEGATIVE_SAMPLES,))
     subset = VocabularySubset.of(common, source.ids, gold, negatives)
+    labels = subset.positions(gold)
+    if not with_teacher:
+        return F.cross_entropy(subset.logits(student, forward.force(student, *batch)), labels)
+
     with torch.no_grad():
         teacher_layers, teacher_output = _hidden_states(teacher, teacher, student, batch)
-        soft_labels = (subset.logits(teacher, teacher_output) / _TEMPERATURE).softmax(1)
+        teacher_probs = subset.logits(teacher, teacher_output).softmax(1)
+        one_hot = F.one_hot(labels, len(subset.tokens))
+        soft_labels = _GOLD_SHARE * one_hot + (1 - _GOLD_SHARE) * teacher_probs
     student_layers, student_output = _hidden_states(student, teacher, student, batch)
-    logits = subset.logits(student, student_output)
-
-    gold_loss = F.cross_entropy(logits, subset.positions(gold))
-    soft_loss = _TEMPERATURE**2 * F.cross_entropy(logits / _TEMPERATURE, soft_labels)
     errors = [
         ((states - reference).square().sum(1) / reference.square().sum(1)).mean()
         for states, reference in zip(student_layers, teacher_layers, strict=True)
     ]
     hidden_loss = _HIDDEN_LOSS_WEIGHT * torch.stack(errors).mean()
-    return _GOLD_SHARE * gold_loss + (1 - _GOLD_SHARE) * soft_loss + hidden_loss
+    return F.cross_entropy(subset.logits(student, student_output), soft_labels) + hidden_loss
 
 
 def _hidden_states(

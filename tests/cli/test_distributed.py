@@ -59,7 +59,8 @@ def distil(loss, group, length):
     """Distils a tiny model. Each round has two batches, which `group` arranges."""
     weights = FullFinetune(tiny.model("1.0"))
     batches = [
-        teacher_forced_batch([tiny.prompt(20, 5, seed)], [[5, seed + 2, 1]], 0) for seed in range(8)
+        (teacher_forced_batch([tiny.prompt(20, 5, seed)], [[5, seed + 2, 1]], 0), True)
+        for seed in range(8)
     ]
     schedule = Schedule(Batches(length), "", learning_rate=0.05)
     train(weights, loss, lambda number: group(batches[2 * number : 2 * number + 2]), schedule)

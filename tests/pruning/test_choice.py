@@ -122,6 +122,12 @@ def test_a_healed_plan_is_not_charged_for_divergence_that_cost_nothing():
     assert chosen(1, ladder(*trials, healed="weights"), ladder(*trials)).plan.cuts
 
 
+@pytest.mark.parametrize(("last", "taken"), [(0, True), (-0.5, False)])
+def test_a_healed_plan_makes_up_for_earlier_misses_only_by_a_clear_result(last, taken):
+    healed = ladder(trial(1, -2), trial(1, -1.5), trial(1, -1.5), trial(1, last), healed="weights")
+    assert bool(chosen(1, healed, ladder(trial(0, 0))).plan.healed) == taken
+
+
 def test_a_lucky_rung_is_judged_by_the_trend():
     tried = ladder(trial(0, 0), trial(1, -1.5), trial(2, 0), trial(3, -5))
     assert chosen(1, tried).plan == UNPRUNED

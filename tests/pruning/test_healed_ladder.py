@@ -53,10 +53,10 @@ def searched(folder, points, budget=1, minutes=MINUTES):
 @pytest.mark.parametrize(
     ("points", "stages", "name"),
     [
-        (lambda cut, minutes: 1, [35, 45, 55, 65], "65% cut, healed stage 4"),
-        (lambda cut, minutes: -0.5, [35, 40, 45, 50], "50% cut, healed stage 4"),
-        (lambda cut, minutes: minutes / 10 - 4, [35, 35, 35, 35], "35% cut, healed stage 4"),
-        (lambda cut, minutes: 1 if cut < 50 else -3, [35, 45, 55, 55], "45% cut, healed stage 2"),
+        (lambda cut, minutes: 1, [40, 55, 65, 65], "65% cut, healed stage 4"),
+        (lambda cut, minutes: -0.5, [40, 45, 50, 55], "55% cut, healed stage 4"),
+        (lambda cut, minutes: minutes / 10 - 4, [40, 40, 40, 40], "40% cut, healed stage 4"),
+        (lambda cut, minutes: 1 if cut < 50 else -3, [40, 55, 55, 55], "40% cut, healed stage 1"),
     ],
     ids=["room to spare", "little room", "slow to heal", "a cliff"],
 )
@@ -67,7 +67,7 @@ def test_stages_go_deeper_only_while_accuracy_holds(tmp_path, points, stages, na
 
 def test_the_search_falls_back_on_no_healing_only_after_all_minutes_at_one_depth(tmp_path):
     choice, depths = searched(tmp_path, lambda cut, minutes: -5)
-    assert set(depths) == {35}
+    assert set(depths) == {40}
     assert not choice.plan.healed
 
 
@@ -75,7 +75,7 @@ def test_a_later_search_chooses_among_the_stages_with_no_training(tmp_path):
     def points(cut, minutes):
         return (45 - cut) / 5
 
-    assert percent(searched(tmp_path, points)[0].plan) == 45
+    assert percent(searched(tmp_path, points)[0].plan) == 40
     assert percent(searched(tmp_path, points, budget=3, minutes=0)[0].plan) == 55
 
 

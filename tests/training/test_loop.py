@@ -38,7 +38,11 @@ LOSS = partial(distillation.loss, MODEL, torch.arange(4))
 
 def train(checkpoint, batches, length=2, validate=None):
     weights, schedule = FullFinetune(prune(MODEL, CUTS)), Schedule(length, "", checkpoint)
-    loop.train(weights, LOSS, batches, schedule, validate)
+
+    def with_teacher(number):
+        return [(batch, True) for batch in batches(number)]
+
+    loop.train(weights, LOSS, with_teacher, schedule, validate)
     return trained(weights)
 
 
@@ -46,7 +50,7 @@ def train(checkpoint, batches, length=2, validate=None):
 def test_healing_lowers_its_loss_and_its_weights_are_kept(tmp_path, monkeypatch, bf16):
     monkeypatch.setattr(device, "has_bf16", lambda: bf16)
     model = train(tmp_path / "checkpoint", lambda seed: [batch(0)])
-    assert LOSS(model, batch(0)) < LOSS(prune(MODEL, CUTS), batch(0))
+    assert LOSS(model, (batch(0), True)) < LOSS(prune(MODEL, CUTS), (batch(0), True))
     HealedWeights(tmp_path).save(model, "name", seconds=2)
     assert error(prune(HealedWeights(tmp_path).load(MODEL, "name"), CUTS)) == error(model)
 
@@ -54,7 +58,7 @@ def test_healing_lowers_its_loss_and_its_weights_are_kept(tmp_path, monkeypatch,
 def test_layers_that_cache_the_schema_are_not_trained():
     pruned = prune(MODEL, [Cut.caching(1), *CUTS[1:]])
     weights = FullFinetune(pruned)
-    loop.train(weights, LOSS, lambda seed: [batch(0)], Schedule(Batches(2), None))
+    loop.train(weights, LOSS, lambda seed: [(batch(0), True)], Schedule(Batches(2), None))
     pairs = zip(pruned.sublayers, trained(weights).sublayers, strict=True)
     same = [old.name for old, new in pairs if torch.allclose(old.inputs, new.inputs)]
     assert same == ["encoder.self.0", "encoder.ffn.0"]
